@@ -1,0 +1,27 @@
+"""Coloured MNIST, with the paper's MLP."""
+
+from ml_collections import ConfigDict
+
+from ula_jax.config import default_config
+from ula_jax.errors import UserError
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    config = default_config()
+    if variant == "paper":
+        return config
+    if variant:
+        raise UserError(f"cmnist has no variant '{variant}'. Use cmnist or cmnist:paper.")
+
+    config.pretrain.epochs = 10
+    config.pretrain.warmup_epochs = 1
+    config.pretrain.queue_size = 1024
+    config.pretrain.projector_width = 512
+    config.pretrain.embedding_size = 128
+    config.pretrain.keep_every = 5
+    config.probe.learning_rate = 1e-3
+    config.finetune.epochs = 20
+    config.finetune.learning_rate = 2e-3
+    config.finetune.eta = 1.5
+    config.finetune.tau = 0.5
+    return config

@@ -1,0 +1,78 @@
+"""Finds and runs config files."""
+
+import inspect
+import re
+import runpy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from ula_jax.config.parsing import checked_value, default_config
+from ula_jax.errors import UserError
+
+
+def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """Loads `NAME_OR_FILE[:VARIANT]`, then sets fields by dotted name.
+
+    >>> load_config("cmnist:paper", {"finetune.eta": 1.5}).finetune.eta
+    1.5
+    """
+    # Only a word counts as a variant, which leaves the colon of a Windows drive alone.
+    parts = re.fullmatch(r"(.*?)(?::([\w-]*))?", spec, flags=re.DOTALL)
+    assert parts is not None
+    config = _run_config_file(_find(parts[1]), parts[2])
+    for name, value in (overrides or {}).items():
+        _set_field(config, name, checked_value(name, value))
+    return config
+
+
+def shipped_configs() -> dict[str, Path]:
+    """The configs that come with the package, by name."""
+    package = Path(__file__).parents[1]
+    # A wheel carries them inside the package; a checkout has them beside it.
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+
+
+def _find(name_or_file: str) -> Path:
+    shipped, path = shipped_configs(), Path(name_or_file).expanduser()
+    if name_or_file.lower() in shipped:
+        return shipped[name_or_file.lower()]
+    if not path.is_file():
+        raise UserError(
+            f"There is no config '{name_or_file}'. "
+            f"Give the path of a Python file, or one of these names: {', '.join(shipped)}."
+        )
+    return path
+
+
+def _run_config_file(path: Path, variant: str | None) -> ConfigDict:
+    contract = "A config is a Python file whose get_config() returns a ConfigDict."
+    try:
+        get_config = runpy.run_path(str(path)).get("get_config")
+        if variant and get_config and not inspect.signature(get_config).parameters:
+            raise UserError(f"{path.name} has no variants. Leave out ':{variant}'.")
+        config = get_config and (get_config(variant) if variant else get_config())
+    except UserError:
+        raise
+    except Exception as error:  # The file is the user's program, and may raise anything.
+        raise UserError(f"{path} failed with {type(error).__name__}: {error}") from error
+    if not isinstance(config, ConfigDict):
+        raise UserError(f"{path} gave no config. {contract}")
+    return config
+
+
+def _set_field(config: ConfigDict, name: str, value: Any) -> None:
+    *sections, leaf = name.split(".")
+    defaults = default_config()
+    for section in sections:
+        defaults = defaults[section]
+        if section not in config:
+            with config.unlocked():
+                config[section] = defaults
+        config = config[section]
+    # The schema has checked the type; a file that wrote `eta = 1` must still accept 1.5.
+    with config.unlocked(), config.ignore_type():
+        config[leaf] = value

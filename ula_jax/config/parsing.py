@@ -1,0 +1,106 @@
+"""From a `ConfigDict` and typed text to checked `Settings`."""
+
+import dataclasses
+import difflib
+import numbers
+import os
+import typing
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict
+
+from ula_jax.config.settings import Rule, Settings
+from ula_jax.errors import UserError
+
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+class _Field(NamedTuple):
+    kind: type
+    rules: list[Rule]
+
+
+def _fields(section: type, prefix: str = "") -> dict[str, _Field]:
+    fields = {}
+    for name, hint in typing.get_type_hints(section, include_extras=True).items():
+        if dataclasses.is_dataclass(hint):
+            fields.update(_fields(typing.cast(type, hint), f"{prefix}{name}."))
+        else:
+            kind, *rules = typing.get_args(hint) or (hint,)
+            fields[prefix + name] = _Field(kind, rules)
+    return fields
+
+
+_FIELDS = _fields(Settings)
+
+
+def default_config() -> ConfigDict:
+    """Every field at its default: the starting point of a config file."""
+    return ConfigDict(dataclasses.asdict(Settings()), sort_keys=False)
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """{"a": {"b": 1}} becomes {"a.b": 1}."""
+    flat = {}
+    for name, value in nested.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{name}."))
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat
+
+
+def settings_from(config: ConfigDict | Mapping[str, Any]) -> Settings:
+    """Checks every field. One that the config lacks takes its default."""
+    nested = config.to_dict() if isinstance(config, ConfigDict) else config
+    settings = Settings()
+    for name, value in flatten(nested).items():
+        settings = _replace(settings, name.split("."), checked_value(name, value))
+    return settings
+
+
+def checked_value(name: str, value: Any) -> Any:
+    """The value, as its field's type. Text is parsed, as typed on a command line."""
+    if name not in _FIELDS:
+        raise UserError(f"There is no config field '{name}'. {_suggestion(name)}")
+    kind, rules = _FIELDS[name]
+    try:
+        converted = _convert(kind, value)
+    except (ValueError, KeyError, OverflowError):
+        legal = "".join(f" ({rule.wording})" for rule in rules if kind is not float)
+        example = ", written like 0.05" if kind is float else legal
+        raise UserError(f"{name} must be {_KINDS[kind]}{example}, not {value!r}.") from None
+    for rule in rules:
+        converted = converted.strip().lower() if kind is str else converted
+        if not rule.allows(converted):
+            raise UserError(f"{name} must be {rule.wording}, not {value!r}.")
+    return converted
+
+
+def _convert(kind: type, value: Any) -> Any:
+    if kind is bool:
+        return _BOOLEANS[str(value).lower()]
+    if kind is str:
+        if not isinstance(value, str | os.PathLike):
+            raise ValueError(value)
+        return os.fspath(value)
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+        raise ValueError(value)
+    number = float(value)
+    if kind is int and not number.is_integer():
+        raise ValueError(value)
+    return kind(number)
+
+
+def _suggestion(unknown: str) -> str:
+    related = [name for name in _FIELDS if unknown in (name.partition(".")[0], name.split(".")[-1])]
+    close = related or difflib.get_close_matches(unknown.lower(), _FIELDS, n=1)
+    return f"Did you mean {' or '.join(close)}?" if close else "--show-config lists the fields."
+
+
+def _replace(section: Any, path: list[str], value: Any) -> Any:
+    head, *rest = path
+    new = _replace(getattr(section, head), rest, value) if rest else value
+    return dataclasses.replace(section, **{head: new})

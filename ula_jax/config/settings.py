@@ -1,0 +1,112 @@
+"""Every field of a config, with its default and its legal values. docs/settings.md explains them.
+
+The defaults are the paper's for coloured MNIST. Stored runs rely on them: a field that their
+config.json lacks is read as its default, so a new field's default has to change nothing.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Annotated, NamedTuple
+
+
+class Rule(NamedTuple):
+    """The legal values of a field, as a test and in words."""
+
+    allows: Callable[..., bool]
+    wording: str
+
+
+def _between(low: float, high: float) -> Rule:
+    return Rule(lambda value: low <= value <= high, f"from {low:,} to {high:,}")
+
+
+def _one_of(*choices: str) -> Rule:
+    return Rule(lambda value: value in choices, "one of " + ", ".join(choices))
+
+
+Positive = Annotated[float, Rule(lambda value: 0 < value < math.inf, "above 0")]
+NonNegative = Annotated[float, Rule(lambda value: 0 <= value < math.inf, "0 or more")]
+Fraction = Annotated[float, Rule(lambda value: 0 <= value <= 1, "a fraction from 0 to 1")]
+Epochs = Annotated[int, _between(1, 100_000)]
+Width = Annotated[int, _between(1, 16_384)]
+BatchSize = Annotated[int, _between(1, 65_536)]
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    name: Annotated[str, _one_of("cmnist", "demo")] = "cmnist"
+    root: str = ""
+    conflict_ratio: Annotated[
+        float, Rule(lambda value: 0 <= value <= 0.9, "a fraction from 0 to 0.9 (5% is 0.05)")
+    ] = 0.01
+    validation_size: Annotated[int, _between(1, 1_000_000)] = 5000
+    verify_checksums: bool = True
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    width: Width = 100
+    depth: Annotated[int, _between(1, 64)] = 3
+
+
+@dataclass(frozen=True)
+class AugmentSettings:
+    min_crop_area: Annotated[
+        float, Rule(lambda value: 0 < value <= 1, "above 0 and at most 1")
+    ] = 0.7
+    blur_probability: Fraction = 0.5
+
+
+@dataclass(frozen=True)
+class PretrainSettings:
+    epochs: Epochs = 100
+    batch_size: BatchSize = 256
+    learning_rate: Positive = 1.0
+    weight_decay: NonNegative = 1e-3
+    warmup_epochs: Annotated[int, _between(0, 100_000)] = 5
+    trust_coefficient: Positive = 0.002
+    temperature: Positive = 0.1
+    queue_size: Annotated[int, _between(1, 1_048_576)] = 32_768
+    projector_width: Width = 2048
+    embedding_size: Width = 256
+    first_key_momentum: Fraction = 0.99
+    last_key_momentum: Fraction = 0.999
+    keep_every: Epochs = 10
+    augment: AugmentSettings = field(default_factory=AugmentSettings)
+
+
+@dataclass(frozen=True)
+class ProbeSettings:
+    epochs: Epochs = 10
+    learning_rate: Positive = 1e-4
+
+
+@dataclass(frozen=True)
+class FinetuneSettings:
+    epochs: Epochs = 100
+    batch_size: BatchSize = 256
+    learning_rate: Positive = 1e-4
+    weight_decay: NonNegative = 0.0
+    eta: Annotated[float, _between(0, 10)] = 1.0
+    tau: Positive = 1.0
+
+
+@dataclass(frozen=True)
+class SelectionSettings:
+    criterion: Annotated[str, _one_of("balanced", "worst")] = "balanced"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A config that has been checked and frozen."""
+
+    seed: Annotated[int, _between(0, 2**32 - 1)] = 0
+    method: Annotated[str, _one_of("ula", "erm", "sla")] = "ula"
+    compare_with_erm: bool = False
+    data: DataSettings = field(default_factory=DataSettings)
+    model: ModelSettings = field(default_factory=ModelSettings)
+    pretrain: PretrainSettings = field(default_factory=PretrainSettings)
+    probe: ProbeSettings = field(default_factory=ProbeSettings)
+    finetune: FinetuneSettings = field(default_factory=FinetuneSettings)
+    selection: SelectionSettings = field(default_factory=SelectionSettings)

@@ -1,0 +1,1 @@
+"""Readers that return a `Dataset`, augmentation, and batching."""

@@ -1,0 +1,108 @@
+"""Builds the stages that train a classifier: the probe, and each method's fine-tuning."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from ula_jax.config.settings import FinetuneSettings
+from ula_jax.data.batching import batch_shape
+from ula_jax.groups import group_accuracy
+from ula_jax.methods.method import Inputs
+from ula_jax.models import Classifier
+from ula_jax.training.inference import accuracy, predictions
+from ula_jax.training.mesh import replicate
+from ula_jax.training.resident import ResidentData
+from ula_jax.training.stage import Metrics, Params, Stage, stage_keys
+from ula_jax.training.supervised import (
+    AdjustedCrossEntropy,
+    SupervisedBatch,
+    SupervisedState,
+    initial_state,
+)
+
+
+class Adjustment(NamedTuple):
+    """A bias value per example, true or estimated, and what each value says about the class."""
+
+    train_bias: jax.Array  # [N]
+    validation_bias: jax.Array  # [M]
+    log_prior: jax.Array  # [K, L]
+
+
+def adjusted_finetuning(inputs: Inputs, adjustment: Adjustment) -> Stage:
+    """Fine-tunes the pretrained backbone (Eq. 6), and selects by the adjustment's cells (Eq. 7)."""
+    return classifier_stage(
+        "finetune",
+        inputs.data,
+        inputs.settings.finetune,
+        inputs.settings.seed,
+        backbone=inputs.backbone,
+        pretrained=inputs.pretrained,
+        adjustment=adjustment,
+        select_by=inputs.settings.selection.criterion,
+    )
+
+
+def classifier_stage(
+    name: str,
+    data: ResidentData,
+    settings: FinetuneSettings,
+    seed: int,
+    *,
+    backbone: nn.Module | None,
+    pretrained: Params | None = None,
+    adjustment: Adjustment | None = None,
+    select_by: str | None = None,
+) -> Stage:
+    """Trains a fresh head, and the backbone if there is one.
+
+    Without an `adjustment` the loss is plain cross-entropy, and the one score is "accuracy".
+    With one, the validation cells also give the scores "balanced" and "worst".
+    """
+    network = Classifier(backbone, data.num_classes)
+    steps, batch_size = batch_shape(len(data.train.labels), settings.batch_size)
+    init_key, epochs_key = stage_keys(seed, name)
+
+    def validate(state: SupervisedState) -> Metrics:
+        inputs, labels = data.validation
+        predicted = predictions(network, state.params, inputs, batch_size)
+        scores = {"validation_accuracy": accuracy(predicted, labels)}
+        if adjustment is not None:
+            cells = group_accuracy(
+                predicted, labels, adjustment.validation_bias, *adjustment.log_prior.shape
+            )
+            scores |= {"validation_balanced": cells.balanced, "validation_worst": cells.worst}
+        return scores
+
+    train_bias, _, log_prior = adjustment or _no_adjustment(data)
+    objective = AdjustedCrossEntropy(
+        network=network,
+        log_prior=log_prior,
+        eta=settings.eta,
+        learning_rate=settings.learning_rate,
+        weight_decay=settings.weight_decay,
+        total_steps=float(steps * settings.epochs),
+    )
+    return Stage(
+        name=name,
+        objective=objective,
+        initial_state=lambda: initial_state(network, init_key, data.train.inputs, pretrained),
+        examples=SupervisedBatch(*data.train, replicate(train_bias)),
+        epochs=settings.epochs,
+        batch_size=batch_size,
+        key=epochs_key,
+        validate=validate,
+        rate_field=f"{name}.learning_rate",
+        select_by=select_by and f"validation_{select_by}",
+    )
+
+
+def _no_adjustment(data: ResidentData) -> Adjustment:
+    """Offsets of zero, shaped like a proxy's so that ERM and uLA share one compiled step."""
+    return Adjustment(
+        train_bias=jax.device_put(np.zeros(data.train.labels.shape, np.int32)),
+        validation_bias=jax.device_put(np.zeros(data.validation.labels.shape, np.int32)),
+        log_prior=jax.device_put(np.zeros((data.num_classes,) * 2, np.float32)),
+    )

@@ -1,0 +1,42 @@
+"""What a method is, and what it is given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import flax.linen as nn
+
+from ula_jax.config.settings import Settings
+from ula_jax.data.types import BiasLabels
+from ula_jax.training.resident import ResidentData
+from ula_jax.training.stage import Params, Stage
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """All that a method can reach. The test set is never among it.
+
+    Attributes:
+        settings: the run's settings.
+        data: images and class labels.
+        backbone: the network below the head.
+        pretrained: its weights, for a method that declares `pretrains`.
+        bias_labels: the true bias, for a method that declares `uses_bias_labels`.
+        train: runs a preparatory stage, and returns the parameters that it ends with.
+    """
+
+    settings: Settings
+    data: ResidentData
+    backbone: nn.Module
+    pretrained: Params | None
+    bias_labels: BiasLabels | None
+    train: Callable[[Stage], Params]
+
+
+@dataclass(frozen=True)
+class Method:
+    """`final_stage` trains a `Classifier` on the backbone, and says how to select its epoch."""
+
+    title: str
+    pretrains: bool
+    uses_bias_labels: bool
+    final_stage: Callable[[Inputs], Stage]

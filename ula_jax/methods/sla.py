@@ -1,0 +1,24 @@
+"""sLA (Eq. 4): uLA with the true bias in place of the proxy, in training and in selection."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from ula_jax.losses import log_conditional
+from ula_jax.methods.classifier import Adjustment, adjusted_finetuning
+from ula_jax.methods.method import Inputs, Method
+from ula_jax.training.stage import Stage
+
+
+def final_stage(inputs: Inputs) -> Stage:
+    bias = inputs.bias_labels
+    assert bias is not None
+    # Every group starts at one, so that an unseen group is rare and not impossible.
+    counts = np.ones((inputs.data.num_classes, bias.num_bias), np.int32)
+    np.add.at(counts, (np.asarray(inputs.data.train.labels), bias.train), 1)
+    return adjusted_finetuning(
+        inputs,
+        Adjustment(jnp.asarray(bias.train), jnp.asarray(bias.validation), log_conditional(counts)),
+    )
+
+
+METHOD = Method(title="sLA", pretrains=True, uses_bias_labels=True, final_stage=final_stage)

@@ -1,0 +1,34 @@
+"""The paper's backbone for coloured MNIST."""
+
+import flax.linen as nn
+import jax
+
+
+class Linear(nn.Module):
+    """A dense layer that starts as PyTorch's does, since the paper's rates assume that scale."""
+
+    features: int
+
+    @nn.compact
+    def __call__(self, inputs: jax.Array) -> jax.Array:
+        fan_in = inputs.shape[-1]
+
+        def uniform(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+            return jax.random.uniform(key, shape, minval=-1, maxval=1) / fan_in**0.5
+
+        kernel = self.param("kernel", uniform, (fan_in, self.features))
+        return inputs @ kernel + self.param("bias", uniform, (self.features,))
+
+
+class MLP(nn.Module):
+    """`depth` layers of `width` units, each followed by ReLU, on the flattened image."""
+
+    width: int
+    depth: int
+
+    @nn.compact
+    def __call__(self, images: jax.Array) -> jax.Array:
+        features = images.reshape(len(images), -1)
+        for index in range(self.depth):
+            features = nn.relu(Linear(self.width, name=f"layer_{index}")(features))
+        return features

@@ -1,0 +1,1 @@
+"""Self-supervised objectives, one to a file."""

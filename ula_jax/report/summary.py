@@ -1,0 +1,47 @@
+"""The table that closes a run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ula_jax.methods import METHODS
+
+HEADER = ("method", "group-balanced", "worst group", "epoch", "selected by", "bias labels")
+_CRITERIA = {"balanced": "mean cell", "worst": "worst cell", "accuracy": "accuracy"}
+
+
+def compared(results: Mapping[str, Any]) -> list[tuple[str, str, Mapping[str, Any]]]:
+    """The title, the last stage's name and the results of each model in the run, ERM first."""
+    baseline = [(METHODS["erm"].title, "erm", results["erm"])] if "erm" in results else []
+    return [*baseline, (METHODS[results["method"]].title, "finetune", results)]
+
+
+def caption(results: Mapping[str, Any]) -> str:
+    ratio = 100 * results["conflict_ratio"]
+    return f"Test accuracy on {results['dataset']} ({ratio:g}% conflicting, seed {results['seed']})"
+
+
+def rows(results: Mapping[str, Any]) -> list[tuple[str, ...]]:
+    return [
+        (
+            title,
+            f"{model['test']['group_balanced_accuracy']:.1%}",
+            f"{model['test']['worst_group_accuracy']:.1%}",
+            str(model["selection"]["epoch"]),
+            _CRITERIA[model["selection"]["criterion"]],
+            "used" if model["selection"]["uses_bias_labels"] else "not used",
+        )
+        for title, _, model in compared(results)
+    ]
+
+
+def render_summary(results: Mapping[str, Any]) -> str:
+    table = [HEADER, *rows(results)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = [
+        "  ".join(
+            f"{cell:{side}{width}}" for cell, side, width in zip(row, "<>>><<", widths, strict=True)
+        ).rstrip()
+        for row in table
+    ]
+    times = ", ".join(f"{name} {value:.0f} s" for name, value in results["seconds"].items() if value)
+    return "\n".join([caption(results), *lines, "", f"Time: {times}"])

@@ -1,0 +1,50 @@
+"""Shows a stage's progress: a bar on a terminal, and a line per epoch anywhere else."""
+
+import logging
+import sys
+from collections.abc import Mapping
+from typing import Any, Self
+
+from tqdm import tqdm
+
+from ula_jax.training.stage import Stage
+
+_log = logging.getLogger(__name__)
+_BAR = "{desc:<8} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
+
+
+class Progress:
+    """Follows the `ula_jax` logger: silent unless that shows INFO messages."""
+
+    def __init__(self, stage: Stage, epochs_done: int) -> None:
+        self._stage = stage
+        self._epochs_done = epochs_done
+        self._bar = tqdm(
+            desc=stage.name,
+            total=stage.epochs,
+            initial=epochs_done,
+            bar_format=_BAR,
+            dynamic_ncols=True,
+            miniters=0,
+            smoothing=0.1,
+            disable=not (sys.stderr.isatty() and _log.isEnabledFor(logging.INFO)),
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+
+    def within_epoch(self, fraction: float) -> None:
+        self._bar.update(self._epochs_done + fraction - self._bar.n)
+
+    def end_epoch(self, record: Mapping[str, Any]) -> None:
+        self._epochs_done = record["epoch"]
+        score = self._stage.select_by or "validation_accuracy"
+        epoch = f"epoch {record['epoch']}/{self._stage.epochs}"
+        figures = f"loss {record['loss']:.4f}, {score.replace('_', ' ')} {record[score]:.1%}"
+        if self._bar.disable:
+            _log.info("%s %s: %s, %.1f s", self._stage.name, epoch, figures, record["seconds"])
+        else:
+            self._bar.set_postfix_str(f"{epoch}, score {record[score]:.1%}")

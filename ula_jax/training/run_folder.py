@@ -1,0 +1,155 @@
+"""A run's folder: who may write there, and the files in it. docs/runs.md gives the format."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from ula_jax.config.parsing import flatten, settings_from
+from ula_jax.config.settings import Settings
+from ula_jax.errors import UserError
+
+FORMAT = 1
+_OUTPUTS = ("checkpoints", "metrics.jsonl", "report.html", "results.json")
+# These say where the data is and whether to check it. The fingerprint says what it is.
+_FREE_TO_CHANGE = ("data.root", "data.verify_checksums")
+
+
+def changed_fields(old: Settings, new: Settings) -> dict[str, tuple[Any, Any]]:
+    """The old and the new value of each field that differs, and that would change the result."""
+    before, after = flatten(dataclasses.asdict(old)), flatten(dataclasses.asdict(new))
+    return {
+        name: (before[name], after[name])
+        for name in before
+        if before[name] != after[name] and name not in _FREE_TO_CHANGE
+    }
+
+
+def default_workdir(settings: Settings) -> Path:
+    """A folder that the same settings find again, and that other settings never meet."""
+    # Defaults are left out, so that a release with new fields arrives at the same name.
+    changes = {name: new for name, (_, new) in changed_fields(Settings(), settings).items()}
+    digest = hashlib.sha256(json.dumps(changes, sort_keys=True).encode()).hexdigest()
+    return Path("runs", f"{settings.data.name}-{settings.method}-{digest[:8]}")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser()
+
+    def checkpoints(self, stage: str) -> Path:
+        return self.path / "checkpoints" / stage
+
+    def check_usable(self, settings: Settings) -> None:
+        """Refuses a folder whose files this run would overwrite, or wrongly continue from."""
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"{self.path} is a file. Give a folder as --workdir.")
+        stored = self._stored_config()
+        if stored is None:
+            if strangers := [name for name in _OUTPUTS if (self.path / name).exists()]:
+                raise UserError(
+                    f"{self.path} has {strangers[0]} but no config.json, so it is not a run "
+                    "that can be continued. Choose another --workdir."
+                )
+        elif changes := changed_fields(stored[0], settings):
+            listed = "; ".join(f"{name} was {a}, is now {b}" for name, (a, b) in changes.items())
+            raise UserError(
+                f"{self.path} holds a run with other settings ({listed}). "
+                "Choose another --workdir, or repeat that run's settings to continue it."
+            )
+
+    @contextlib.contextmanager
+    def claim(self, settings: Settings, data_fingerprint: str) -> Iterator[None]:
+        """Holds the folder for one process. The system frees the lock of one that dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(
+                f"{self.path} is in use by a live run. Wait for it, or choose another --workdir."
+            ) from None
+        with held:
+            self.check_usable(settings)
+            stored = self._stored_config()
+            if stored is None:
+                header = {"format": FORMAT, "data_fingerprint": data_fingerprint}
+                self._write_json("config.json", header | dataclasses.asdict(settings))
+            elif stored[1] != data_fingerprint:
+                raise UserError(
+                    f"{self.path} was started on other training data. "
+                    "Point data.root at that data, or choose another --workdir."
+                )
+            yield
+
+    def copy_pretraining(self, source: "RunFolder") -> None:
+        """Takes the pretraining of a finished run, if this run would have produced the same."""
+        ours, theirs = self._stored_config(), source._stored_config()
+        if not (ours and theirs and source.results() and source.checkpoints("pretrain").is_dir()):
+            raise UserError(f"{source.path} is not a finished run with a pretraining stage.")
+        producers = ("seed", "data.", "model.", "pretrain.")
+        changes = [name for name in changed_fields(theirs[0], ours[0]) if name.startswith(producers)]
+        if changes or ours[1] != theirs[1]:
+            cause = ", ".join(changes) or "training data"
+            raise UserError(f"{source.path} was pretrained with another {cause}.")
+        if not self.checkpoints("pretrain").exists():
+            partial = self.checkpoints("pretrain.partial")
+            shutil.copytree(source.checkpoints("pretrain"), partial, dirs_exist_ok=True)
+            partial.rename(self.checkpoints("pretrain"))
+
+    def results(self) -> dict[str, Any] | None:
+        """The results, which exist only once the run has finished."""
+        return self._read_json("results.json", ("selection", "test", "seconds"))
+
+    def write_results(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns them as they are stored."""
+        stored = {"format": FORMAT, **results}
+        self._write_json("results.json", stored)
+        return stored
+
+    def write_metrics(self, records: Sequence[Mapping[str, Any]]) -> None:
+        self.write_text("metrics.jsonl", "".join(json.dumps(record) + "\n" for record in records))
+
+    def write_text(self, name: str, text: str) -> None:
+        """Replaces a file in one move, so that a kill leaves the old one or the new."""
+        partial = self.path / f".{name}.partial"
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(self.path / name)
+
+    def _write_json(self, name: str, content: Mapping[str, Any]) -> None:
+        self.write_text(name, json.dumps(content, indent=2) + "\n")
+
+    def _stored_config(self) -> tuple[Settings, str] | None:
+        stored = self._read_json("config.json", ("data_fingerprint",))
+        if stored is None:
+            return None
+        del stored["format"]
+        fingerprint = stored.pop("data_fingerprint")
+        try:
+            return settings_from(stored), fingerprint
+        except UserError as error:
+            raise UserError(
+                f"{self.path / 'config.json'} was edited, or is from a newer ula-jax: {error}"
+            ) from None
+
+    def _read_json(self, name: str, required: Sequence[str]) -> dict[str, Any] | None:
+        path = self.path / name
+        if not path.exists():
+            return None
+        try:
+            content = json.loads(path.read_bytes())
+        except ValueError:
+            content = None
+        if isinstance(content, dict) and content.get("format") in range(FORMAT + 1, 1000):
+            raise UserError(f"{path} is in format {content['format']}. Upgrade ula-jax to read it.")
+        if not (isinstance(content, dict) and {"format", *required} <= content.keys()):
+            raise UserError(
+                f"{path} is damaged, or was not written by ula-jax. "
+                "Move it away, or choose another --workdir."
+            )
+        return content
