@@ -24,7 +24,7 @@ def log_conditional(joint: ArrayLike) -> jax.Array:
     and a bias value with no mass gets the uniform distribution.
 
     Args:
-        joint: [K, L] probabilities or counts; the scale does not matter.
+        joint: [K, L] probabilities or counts.
 
     Returns:
         [K, L], the `log_prior` of `logit_adjusted_loss`.
@@ -35,10 +35,11 @@ def log_conditional(joint: ArrayLike) -> jax.Array:
     """
     joint = as_float(joint)
     check_shape("joint", joint, ("K", "L"))
-    joint = jnp.where(joint.sum(axis=0) > _FLOOR, joint, 1)
+    empty = joint <= _FLOOR
+    joint = jnp.where(empty.all(axis=0), 1, jnp.where(empty, 0, joint))
     # A difference of logarithms, since a quotient's derivative squares the column's mass.
-    log_joint = jnp.log(jnp.where(joint > 0, joint, 1))
-    log_prior = jnp.where(joint > 0, log_joint - jnp.log(joint.sum(axis=0)), -jnp.inf)
+    log_joint = jnp.where(joint == 0, -jnp.inf, jnp.log(jnp.where(joint == 0, 1, joint)))
+    log_prior = log_joint - jnp.log(joint.sum(axis=0))
     return jnp.maximum(log_prior, math.log(_FLOOR))
 
 

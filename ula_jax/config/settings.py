@@ -52,9 +52,9 @@ class ModelSettings:
 
 @dataclass(frozen=True)
 class AugmentSettings:
-    min_crop_area: Annotated[
-        float, Rule(lambda value: 0 < value <= 1, "above 0 and at most 1")
-    ] = 0.7
+    min_crop_area: Annotated[float, Rule(lambda value: 0 < value <= 1, "above 0 and at most 1")] = (
+        0.7
+    )
     blur_probability: Fraction = 0.5
 
 

@@ -73,7 +73,10 @@ def _read(name: str, path: Path, verify_checksum: bool) -> np.ndarray:
         raise UserError(
             f"{path} is damaged: {error}. Replace it, or delete it to have it downloaded again."
         ) from None
-    if verify_checksum and hashlib.md5(content, usedforsecurity=False).hexdigest() != CHECKSUMS[name]:
+    if (
+        verify_checksum
+        and hashlib.md5(content, usedforsecurity=False).hexdigest() != CHECKSUMS[name]
+    ):
         raise UserError(
             f"{path} is damaged, or is not MNIST: its checksum is wrong. Replace it, or delete it "
             "to have it downloaded again. To use other images on purpose, pass "

@@ -43,5 +43,7 @@ def render_summary(results: Mapping[str, Any]) -> str:
         ).rstrip()
         for row in table
     ]
-    times = ", ".join(f"{name} {value:.0f} s" for name, value in results["seconds"].items() if value)
+    times = ", ".join(
+        f"{name} {value:.0f} s" for name, value in results["seconds"].items() if value
+    )
     return "\n".join([caption(results), *lines, "", f"Time: {times}"])

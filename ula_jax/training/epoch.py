@@ -38,7 +38,9 @@ class EpochRunner:
         while done < len(batches):
             stop, began = min(done + self._steps_per_call, len(batches)), time.perf_counter()
             state, totals = jax.block_until_ready(
-                _run_steps(self._objective, state, totals, stage.examples, batches, keys, done, stop)
+                _run_steps(
+                    self._objective, state, totals, stage.examples, batches, keys, done, stop
+                )
             )
             seconds_per_step = (time.perf_counter() - began) / (stop - done)
             self._steps_per_call = max(1, int(_SECONDS_PER_CALL / seconds_per_step))

@@ -93,7 +93,9 @@ class RunFolder:
         if not (ours and theirs and source.results() and source.checkpoints("pretrain").is_dir()):
             raise UserError(f"{source.path} is not a finished run with a pretraining stage.")
         producers = ("seed", "data.", "model.", "pretrain.")
-        changes = [name for name in changed_fields(theirs[0], ours[0]) if name.startswith(producers)]
+        changes = [
+            name for name in changed_fields(theirs[0], ours[0]) if name.startswith(producers)
+        ]
         if changes or ours[1] != theirs[1]:
             cause = ", ".join(changes) or "training data"
             raise UserError(f"{source.path} was pretrained with another {cause}.")

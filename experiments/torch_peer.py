@@ -1,0 +1,157 @@
+"""Our two training loops as a PyTorch user would write them, with lightly and torchvision."""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from lightly.loss import NTXentLoss
+from lightly.models.modules.heads import MoCoProjectionHead
+from lightly.models.utils import deactivate_requires_grad, update_momentum
+from lightly.transforms import GaussianBlur
+from lightly.utils.lars import LARS
+from PIL import Image
+from torch import nn
+from torch.nn.functional import cross_entropy
+from torch.utils.data import DataLoader, Dataset, TensorDataset
+from torchvision import transforms
+
+from ula_jax.config.settings import Settings
+
+_CLASSES = 10
+
+
+def backbone(settings: Settings) -> nn.Module:
+    layers, inputs = [nn.Flatten()], 3 * 28 * 28
+    for _ in range(settings.model.depth):
+        layers += [nn.Linear(inputs, settings.model.width), nn.ReLU()]
+        inputs = settings.model.width
+    return nn.Sequential(*layers)
+
+
+class MoCo:
+    def __init__(self, settings: Settings) -> None:
+        recipe, width = settings.pretrain, settings.model.width
+        head = MoCoProjectionHead(width, recipe.projector_width, recipe.embedding_size)
+        self.encoder = nn.Sequential(backbone(settings), head)
+        self.key_encoder = copy.deepcopy(self.encoder)
+        deactivate_requires_grad(self.key_encoder)
+        self.probe = nn.Linear(width, _CLASSES)
+        queue = (recipe.queue_size, recipe.embedding_size)
+        self.losses = [NTXentLoss(recipe.temperature, memory_bank_size=queue) for _ in range(2)]
+        self.momentum = recipe.first_key_momentum
+        weights = list(self.encoder.parameters())
+        groups = [
+            {"params": [w for w in weights if w.ndim > 1], "weight_decay": recipe.weight_decay},
+            {"params": [w for w in weights if w.ndim == 1], "lr": 0.1},
+            {"params": self.probe.parameters(), "lr": 0.01},
+        ]
+        self.optimizer = LARS(
+            groups, recipe.learning_rate, momentum=0.9, trust_coefficient=recipe.trust_coefficient
+        )
+
+    def step(self, pair: Sequence[torch.Tensor], labels: torch.Tensor) -> torch.Tensor:
+        views = torch.cat(list(pair))
+        features = self.encoder[0](views)
+        queries = self.encoder[1](features).chunk(2)
+        with torch.no_grad():
+            keys = self.key_encoder(views).chunk(2)
+        loss = (self.losses[1](queries[0], keys[1]) + self.losses[0](queries[1], keys[0])) / 2
+        self.optimizer.zero_grad()
+        (loss + cross_entropy(self.probe(features.detach()), labels.repeat(2))).backward()
+        self.optimizer.step()
+        update_momentum(self.encoder, self.key_encoder, self.momentum)
+        return loss.detach()
+
+
+class Finetuning:
+    def __init__(self, settings: Settings, log_prior: np.ndarray, total_steps: int) -> None:
+        recipe = settings.finetune
+        self.network = nn.Sequential(backbone(settings), nn.Linear(settings.model.width, _CLASSES))
+        self.offsets = recipe.eta * torch.tensor(log_prior).T
+        self.optimizer = torch.optim.AdamW(
+            self.network.parameters(),
+            recipe.learning_rate,
+            weight_decay=recipe.weight_decay,
+            fused=True,
+        )
+        self.schedule = torch.optim.lr_scheduler.CosineAnnealingLR(self.optimizer, total_steps)
+
+    def step(self, images: torch.Tensor, labels: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+        loss = cross_entropy(self.network(images) + self.offsets[bias], labels)
+        self.optimizer.zero_grad()
+        loss.backward()
+        self.optimizer.step()
+        self.schedule.step()
+        return loss.detach()
+
+
+class Pictures(Dataset):
+    """Images in memory, transformed one at a time, as in torchvision's own MNIST."""
+
+    def __init__(self, images: np.ndarray, transform: Callable, *columns: np.ndarray) -> None:
+        self.images, self.transform = images, transform
+        self.rows = np.stack(columns, axis=1).tolist()
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        return self.transform(Image.fromarray(self.images[index])), *self.rows[index]
+
+
+def two_views(settings: Settings) -> Callable:
+    recipe = settings.pretrain.augment
+    bicubic = transforms.InterpolationMode.BICUBIC
+    view = transforms.Compose(
+        [
+            transforms.RandomResizedCrop(28, (recipe.min_crop_area, 1), interpolation=bicubic),
+            GaussianBlur(prob=recipe.blur_probability, sigmas=(0.1, 2)),
+            transforms.ToTensor(),
+        ]
+    )
+    return lambda image: (view(image), view(image))
+
+
+def epoch_function(
+    task: str,
+    settings: Settings,
+    images: np.ndarray,
+    labels: np.ndarray,
+    threads: int,
+    workers: int,
+) -> Callable[[], None]:
+    """A function that trains for one epoch. `task` is "moco", "finetune" or "finetune_tensors"."""
+    step: Callable
+    if task == "moco":
+        step, batch_size = MoCo(settings).step, settings.pretrain.batch_size
+        dataset = Pictures(images, two_views(settings), labels)
+    else:
+        flat_prior = np.zeros((_CLASSES, _CLASSES), np.float32)
+        step, batch_size = (
+            Finetuning(settings, flat_prior, 10**6).step,
+            settings.finetune.batch_size,
+        )
+        dataset = Pictures(images, transforms.ToTensor(), labels, labels)
+    if task == "finetune_tensors":
+        classes = torch.tensor(labels).long()
+        floats = torch.tensor(images).permute(0, 3, 1, 2).contiguous() / 255
+        dataset = TensorDataset(floats, classes, classes)
+    loader: Iterable = DataLoader(
+        dataset,
+        batch_size,
+        shuffle=True,
+        drop_last=True,
+        num_workers=workers,
+        persistent_workers=workers > 0,
+        multiprocessing_context="fork" if workers else None,
+    )
+
+    def epoch() -> None:
+        torch.set_num_threads(threads)
+        torch.set_flush_denormal(True)  # As XLA does; denormal numbers are slow.
+        for batch in loader:
+            step(*batch)
+
+    return epoch

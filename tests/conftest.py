@@ -1,0 +1,34 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests import support
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_real_data(request, monkeypatch, tmp_path_factory):
+    """The first tier may neither download nor find the user's own copy of MNIST."""
+    if not request.node.get_closest_marker("second_tier"):
+        monkeypatch.setenv("ULA_OFFLINE", "1")
+        monkeypatch.setenv("ULA_DATA_DIR", os.fspath(tmp_path_factory.getbasetemp() / "no-data"))
+        monkeypatch.delenv("ULA_MNIST_URL", raising=False)
+
+
+@pytest.fixture(scope="session")
+def data_root(tmp_path_factory):
+    """A small made-up data set in MNIST's layout."""
+    return support.write_mnist(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def finished_run(data_root, tmp_path_factory):
+    """The folder of an unbroken run of `support.tiny_config`. Tests must not change it."""
+    from ula_jax import pipeline
+
+    workdir = tmp_path_factory.mktemp("finished")
+    pipeline.run(support.tiny_config(data_root), workdir)
+    return workdir
