@@ -19,9 +19,11 @@ def get_config(variant: str = "") -> ConfigDict:
     config.pretrain.projector_width = 512
     config.pretrain.embedding_size = 128
     config.pretrain.keep_every = 5
+    config.pretrain.augment.min_crop_area = 0.35
     config.probe.learning_rate = 1e-3
     config.finetune.epochs = 20
-    config.finetune.learning_rate = 2e-3
-    config.finetune.eta = 1.5
+    config.finetune.learning_rate = 4e-3
+    config.finetune.weight_decay = 0.5
+    config.finetune.eta = 1.25
     config.finetune.tau = 0.5
     return config

@@ -9,7 +9,7 @@ def get_config() -> ConfigDict:
     config = load_config("cmnist")
     config.compare_with_erm = True
     config.data.name = "demo"
-    config.data.conflict_ratio = 0.05
+    config.data.conflict_ratio = 0.02
     config.data.validation_size = 500
     config.pretrain.epochs = 20
     config.pretrain.batch_size = 64

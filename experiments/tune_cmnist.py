@@ -5,6 +5,7 @@ and its seed is none of those that the docs report. Stop it at any time; it cont
 """
 
 import argparse
+import itertools
 import struct
 from pathlib import Path
 
@@ -17,27 +18,26 @@ from ula_jax.data.colored import hold_out
 from ula_jax.data.sources import read_digits
 
 SEED = 100
-# (method, learning rate, weight decay, eta, tau)
+COLUMNS = {
+    "method": "method",
+    "smallest crop": "pretrain.augment.min_crop_area",
+    "rate": "finetune.learning_rate",
+    "decay": "finetune.weight_decay",
+    "η": "finetune.eta",
+    "τ": "finetune.tau",
+}
+# None marks a field that the method ignores.
 GRID = [
-    ("ula", 2e-3, 0.0, 1.0, 1.0),
-    ("ula", 2e-3, 0.0, 1.5, 0.5),
-    ("ula", 2e-3, 0.5, 1.5, 0.5),
-    ("ula", 4e-3, 0.5, 1.5, 0.5),
-    ("ula", 2e-3, 0.5, 1.5, 1.0),
-    ("ula", 2e-3, 0.5, 2.0, 1.0),
-    ("sla", 2e-3, 0.5, 1.0, 1.0),
-    ("sla", 2e-3, 0.5, 1.5, 1.0),
-    ("erm", 2e-3, 0.0, 0.0, 1.0),
-    ("erm", 2e-3, 0.5, 0.0, 1.0),
-    ("erm", 6e-3, 0.0, 0.0, 1.0),
+    ("ula", 0.35, 4e-3, 0.5, 1.25, 0.5),
+    ("ula", 0.35, 4e-3, 0.5, 1.0, 1.0),
+    ("ula", 0.35, 4e-3, 0.5, 1.5, 0.5),
+    ("ula", 0.35, 2e-3, 0.0, 1.25, 0.5),
+    ("ula", 0.7, 4e-3, 0.5, 1.25, 0.5),
+    ("sla", 0.35, 4e-3, 0.5, 1.25, None),
+    ("sla", 0.35, 4e-3, 0.5, 1.0, None),
+    ("erm", None, 4e-3, 0.5, None, None),
+    ("erm", None, 2e-3, 0.0, None, None),
 ]
-FIELDS = (
-    "method",
-    "finetune.learning_rate",
-    "finetune.weight_decay",
-    "finetune.eta",
-    "finetune.tau",
-)
 
 
 def write_development_data(root: Path) -> None:
@@ -54,36 +54,38 @@ def write_development_data(root: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ratios", type=float, nargs="+", default=[0.005, 0.01, 0.05])
+    parser.add_argument("--ratios", type=float, nargs="+", default=[0.005, 0.05])
     parser.add_argument("--workdir", type=Path, default=Path("runs/tune_cmnist"))
     parser.add_argument("--out", type=Path, default=RESULTS / "tune_cmnist.jsonl")
     arguments = parser.parse_args()
     write_development_data(arguments.workdir / "data")
 
+    data = {"data.root": arguments.workdir / "data", "data.verify_checksums": False}
     rows = []
-    for ratio in arguments.ratios:
-        pretrained = None
-        for trial in GRID:
-            fields = {"seed": SEED, "data.conflict_ratio": ratio}
-            fields |= dict(zip(FIELDS, trial, strict=True))
-            data = {"data.root": arguments.workdir / "data", "data.verify_checksums": False}
-            workdir = arguments.workdir / "-".join(map(str, (ratio, *trial)))
-            results = pipeline.run(
-                load_config("cmnist", fields | data),
-                workdir,
-                pretraining_from=None if trial[0] == "erm" else pretrained,
-            )
-            pretrained = pretrained or workdir
-            rows.append(fields | run_summary(results))
-            print(rows[-1], flush=True)
+    pretrained: dict[tuple[float, float | None], Path] = {}
+    for ratio, trial in itertools.product(arguments.ratios, GRID):
+        fields = {"seed": SEED, "data.conflict_ratio": ratio}
+        fields |= {
+            f: value for f, value in zip(COLUMNS.values(), trial, strict=True) if value is not None
+        }
+        workdir, crop = arguments.workdir / "-".join(map(str, (ratio, *trial))), trial[1]
+        results = pipeline.run(
+            load_config("cmnist", fields | data),
+            workdir,
+            pretraining_from=pretrained.get((ratio, crop)),
+        )
+        if crop is not None:
+            pretrained.setdefault((ratio, crop), workdir)
+        rows.append(fields | run_summary(results))
+        print(rows[-1], flush=True)
 
     save(arguments.out, machine(), rows)
-    header = ["method", "rate", "decay", "η", "τ", *(f"{100 * r:g}%" for r in arguments.ratios)]
     table = [
-        [*map(str, trial), *(f"{100 * row['balanced']:.1f}" for row in rows[index :: len(GRID)])]
+        ["" if value is None else str(value) for value in trial]
+        + [f"{100 * row['balanced']:.1f}" for row in rows[index :: len(GRID)]]
         for index, trial in enumerate(GRID)
     ]
-    print(markdown_table(header, table))
+    print(markdown_table([*COLUMNS, *(f"{100 * r:g}%" for r in arguments.ratios)], table))
 
 
 if __name__ == "__main__":

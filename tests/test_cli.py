@@ -109,6 +109,9 @@ class TestMistakes:
         done = support.python("-m", "ula_jax.main", "--config=nope", check=False)
         assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
 
+    def test_a_bucket_is_not_mistaken_for_a_local_folder(self, refusal):
+        assert "local path" in refusal("--config=cmnist", "--workdir=gs://bucket/run")
+
     def test_damaged_data(self, refusal, tmp_path):
         path = support.write_mnist(tmp_path) / "mnist" / "t10k-images-idx3-ubyte.gz"
         path.write_bytes(path.read_bytes()[:100])

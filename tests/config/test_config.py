@@ -28,7 +28,9 @@ def test_a_shipped_name_and_its_path_give_the_same_settings():
 
 def test_the_docs_list_every_field():
     page = (support.REPOSITORY / "docs" / "settings.md").read_text(encoding="utf-8")
-    first_cells = "".join(re.findall(r"^\| (`[a-z].*?) \|", page, flags=re.MULTILINE))
+    first_cells = "".join(
+        re.findall(r"^\| (`[a-z].*?) \|", page.partition("## Fields")[2], flags=re.MULTILINE)
+    )
     assert set(re.findall("`(.*?)`", first_cells)) == set(flatten(dataclasses.asdict(Settings())))
 
 

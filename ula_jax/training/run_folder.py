@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -41,6 +42,8 @@ def default_workdir(settings: Settings) -> Path:
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
+        if re.match(r"\w{2,}:/", str(path)):
+            raise UserError("A run's folder has to be a local path, not a URL such as gs://.")
         self.path = path.expanduser()
 
     def checkpoints(self, stage: str) -> Path:
