@@ -6,8 +6,9 @@ from ula_jax.config import default_config
 from ula_jax.errors import UserError
 
 
-def get_config(variant: str = "") -> ConfigDict:
+def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
     config = default_config()
+    config.method = method
     if variant == "paper":
         return config
     if variant:
@@ -26,4 +27,12 @@ def get_config(variant: str = "") -> ConfigDict:
     config.finetune.weight_decay = 0.5
     config.finetune.eta = 1.25
     config.finetune.tau = 0.5
+
+    # uLA's best settings would handicap the methods that it is compared with.
+    config.baseline.learning_rate = 2e-3
+    if method == "erm":
+        config.finetune.learning_rate = config.baseline.learning_rate
+        config.finetune.weight_decay = config.baseline.weight_decay
+    elif method == "sla":
+        config.finetune.eta = 1.0
     return config

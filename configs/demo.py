@@ -5,9 +5,9 @@ from ml_collections import ConfigDict
 from ula_jax.config import load_config
 
 
-def get_config() -> ConfigDict:
-    config = load_config("cmnist")
-    config.compare_with_erm = True
+def get_config(*, method: str = "ula") -> ConfigDict:
+    config = load_config("cmnist", {"method": method})
+    config.baseline.enabled = True
     config.data.name = "demo"
     config.data.conflict_ratio = 0.02
     config.data.validation_size = 500

@@ -37,7 +37,7 @@ def main() -> None:
         fields = {"method": method, "data.conflict_ratio": ratio, "seed": seed}
         folder = (arguments.workdir or Path("runs", name)) / f"{ratio}-{seed}"
         results = pipeline.run(
-            load_config(arguments.config, fields | {"compare_with_erm": False}),
+            load_config(arguments.config, fields | {"baseline.enabled": False}),
             folder / method,
             pretraining_from=folder / "ula" if method == "sla" else None,
         )

@@ -121,9 +121,10 @@ def test_sla_takes_the_true_groups_counted_from_one(data_root, dataset, tmp_path
 def test_erm_beside_another_method_is_the_plain_erm_run(data_root, tmp_path):
     alone = pipeline.run(support.tiny_config(data_root, {"method": "erm"}), tmp_path / "alone")
     beside = pipeline.run(
-        support.tiny_config(data_root, {"compare_with_erm": True}), tmp_path / "b"
+        support.tiny_config(data_root, {"baseline.enabled": True, "baseline.learning_rate": 0.01}),
+        tmp_path / "b",
     )
-    assert beside["erm"] == {"selection": alone["selection"], "test": alone["test"]}
+    assert beside["baseline"] == {"selection": alone["selection"], "test": alone["test"]}
     assert alone["selection"]["criterion"] == "accuracy"
     assert {record["stage"] for record in support.metrics(tmp_path / "alone")} == {"finetune"}
 
@@ -197,5 +198,7 @@ def test_pretraining_made_with_other_settings_is_not_copied(data_root, finished_
 
 def test_on_the_demos_real_digits_ula_leads_erm_by_far(tmp_path):
     results = pipeline.run(load_config("demo"), tmp_path)
-    ula, erm = (model["test"]["group_balanced_accuracy"] for model in (results, results["erm"]))
+    ula, erm = (
+        model["test"]["group_balanced_accuracy"] for model in (results, results["baseline"])
+    )
     assert ula > erm + 0.12

@@ -64,9 +64,9 @@ def run(
             "conflict_ratio": settings.data.conflict_ratio,
             **_train_and_test(settings, dataset, data, trainer, "finetune"),
         }
-        if settings.compare_with_erm and settings.method != "erm":
-            baseline = dataclasses.replace(settings, method="erm")
-            results["erm"] = _train_and_test(baseline, dataset, data, trainer, "erm")
+        if settings.baseline.enabled and settings.method != "erm":
+            baseline = _baseline_settings(settings)
+            results["baseline"] = _train_and_test(baseline, dataset, data, trainer, "baseline")
         results["seconds"] = _seconds(trainer, time.perf_counter() - began)
         results |= {"devices": describe_devices(), "version": __version__}
 
@@ -108,6 +108,16 @@ def _train_and_test(
         },
         "test": evaluate(network, selected.params, dataset.test, stage.batch_size),
     }
+
+
+def _baseline_settings(settings: Settings) -> Settings:
+    """ERM with the same network and budget, but a rate and a decay that suit it."""
+    finetune = dataclasses.replace(
+        settings.finetune,
+        learning_rate=settings.baseline.learning_rate,
+        weight_decay=settings.baseline.weight_decay,
+    )
+    return dataclasses.replace(settings, method="erm", finetune=finetune)
 
 
 def _announce(settings: Settings, dataset: Dataset, folder: RunFolder) -> None:

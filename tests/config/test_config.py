@@ -26,6 +26,16 @@ def test_a_shipped_name_and_its_path_give_the_same_settings():
         assert settings_from(load_config(name)) == settings_from(load_config(str(path)))
 
 
+def test_each_method_gets_its_own_tuning_unless_a_field_is_set():
+    def finetune(fields):
+        return settings_from(load_config("cmnist", fields)).finetune
+
+    baseline, erm = settings_from(load_config("cmnist")).baseline, finetune({"method": "ERM"})
+    assert (erm.learning_rate, erm.weight_decay) == (baseline.learning_rate, baseline.weight_decay)
+    assert finetune({"method": "sla"}).eta == 1 != finetune({}).eta
+    assert finetune({"finetune.eta": 2, "method": "sla"}).eta == 2
+
+
 def test_the_docs_list_every_field():
     page = (support.REPOSITORY / "docs" / "settings.md").read_text(encoding="utf-8")
     first_cells = "".join(
@@ -42,7 +52,7 @@ def test_the_docs_list_every_field():
         ("pretrain.queue_size", "1e3", 1000),
         ("seed", "4294967295", 2**32 - 1),
         ("method", "uLA", "ula"),
-        ("compare_with_erm", "True", True),
+        ("baseline.enabled", "True", True),
         ("data.root", "My Data/007", "My Data/007"),
     ],
 )
@@ -70,7 +80,7 @@ def test_typed_text_becomes_the_fields_type(name, typed, expected):
         ("probe.epochs", True, "whole number"),
         ("seed", None, "whole number"),
         ("method", "magic", "one of ula, erm, sla"),
-        ("compare_with_erm", "maybe", "true or false"),
+        ("baseline.enabled", "maybe", "true or false"),
     ],
 )
 def test_a_bad_field_is_named_with_its_cure(name, value, message):

@@ -64,7 +64,7 @@ class Recorder(struct.PyTreeNode):
 
 
 def record_epoch(number):
-    stage = Stage("test", Recorder(), None, jnp.arange(23), 2, 4, jax.random.key(0), None, "")
+    stage = Stage("test", Recorder(), None, jnp.arange(23), 2, 4, jax.random.key(0), None)
     blank = jnp.int32(0), jnp.zeros((5, 4), jnp.int32), jnp.zeros(5)
     (_, seen, draws), metrics = epoch.EpochRunner(stage)(blank, number)
     assert metrics == {"loss": 2.0}

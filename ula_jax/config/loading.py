@@ -22,9 +22,10 @@ def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config
     # Only a word counts as a variant, which leaves the colon of a Windows drive alone.
     parts = re.fullmatch(r"(.*?)(?::([\w-]*))?", spec, flags=re.DOTALL)
     assert parts is not None
-    config = _run_config_file(_find(parts[1]), parts[2])
-    for name, value in (overrides or {}).items():
-        _set_field(config, name, checked_value(name, value))
+    fields = {name: checked_value(name, value) for name, value in (overrides or {}).items()}
+    config = _run_config_file(_find(parts[1]), parts[2], fields.get("method"))
+    for name, value in fields.items():
+        _set_field(config, name, value)
     return config
 
 
@@ -48,13 +49,15 @@ def _find(name_or_file: str) -> Path:
     return path
 
 
-def _run_config_file(path: Path, variant: str | None) -> ConfigDict:
+def _run_config_file(path: Path, variant: str | None, method: str | None) -> ConfigDict:
     contract = "A config is a Python file whose get_config() returns a ConfigDict."
     try:
-        get_config = runpy.run_path(str(path)).get("get_config")
-        if variant and get_config and not inspect.signature(get_config).parameters:
+        get_config = runpy.run_path(str(path)).get("get_config", lambda *_: None)
+        parameters = inspect.signature(get_config).parameters.keys()
+        if variant and not parameters - {"method"}:
             raise UserError(f"{path.name} has no variants. Leave out ':{variant}'.")
-        config = get_config and (get_config(variant) if variant else get_config())
+        keywords = {"method": method} if method and "method" in parameters else {}
+        config = get_config(variant, **keywords) if variant else get_config(**keywords)
     except UserError:
         raise
     except Exception as error:  # The file is the user's program, and may raise anything.

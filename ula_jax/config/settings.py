@@ -98,15 +98,22 @@ class SelectionSettings:
 
 
 @dataclass(frozen=True)
+class BaselineSettings:
+    enabled: bool = False
+    learning_rate: Positive = 1e-4
+    weight_decay: NonNegative = 0.0
+
+
+@dataclass(frozen=True)
 class Settings:
     """A config that has been checked and frozen."""
 
     seed: Annotated[int, _between(0, 2**32 - 1)] = 0
     method: Annotated[str, _one_of("ula", "erm", "sla")] = "ula"
-    compare_with_erm: bool = False
     data: DataSettings = field(default_factory=DataSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
     pretrain: PretrainSettings = field(default_factory=PretrainSettings)
     probe: ProbeSettings = field(default_factory=ProbeSettings)
     finetune: FinetuneSettings = field(default_factory=FinetuneSettings)
     selection: SelectionSettings = field(default_factory=SelectionSettings)
+    baseline: BaselineSettings = field(default_factory=BaselineSettings)

@@ -94,7 +94,6 @@ def classifier_stage(
         batch_size=batch_size,
         key=epochs_key,
         validate=validate,
-        rate_field=f"{name}.learning_rate",
         select_by=select_by and f"validation_{select_by}",
     )
 

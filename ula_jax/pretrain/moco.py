@@ -150,7 +150,6 @@ def moco_stage(
         batch_size=batch_size,
         key=epochs_key,
         validate=validate,
-        rate_field="pretrain.learning_rate",
         keep_every=settings.keep_every,
     )
 

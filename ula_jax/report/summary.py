@@ -11,8 +11,10 @@ _CRITERIA = {"balanced": "mean cell", "worst": "worst cell", "accuracy": "accura
 
 def compared(results: Mapping[str, Any]) -> list[tuple[str, str, Mapping[str, Any]]]:
     """The title, the last stage's name and the results of each model in the run, ERM first."""
-    baseline = [(METHODS["erm"].title, "erm", results["erm"])] if "erm" in results else []
-    return [*baseline, (METHODS[results["method"]].title, "finetune", results)]
+    models = [(METHODS[results["method"]].title, "finetune", results)]
+    if "baseline" in results:
+        models.insert(0, (METHODS["erm"].title, "baseline", results["baseline"]))
+    return models
 
 
 def caption(results: Mapping[str, Any]) -> str:

@@ -29,7 +29,7 @@ class Stage:
     """A stage, ready to run.
 
     Attributes:
-        name: names its checkpoints and its lines in the log.
+        name: names its checkpoints, its lines in the log, and the config section with its rate.
         objective: its step.
         initial_state: builds the state of step 0.
         examples: a pytree of device arrays with a row per example; a batch has the same form.
@@ -37,7 +37,6 @@ class Stage:
         batch_size: examples per step, over all devices.
         key: the source of the data order and of each step's key.
         validate: scores a state after each epoch.
-        rate_field: the config field to lower if the loss diverges.
         select_by: the metric of `validate` whose highest epoch is the stage's result,
             or None for the last epoch.
         keep_every: also keep the checkpoint of every so many epochs.
@@ -51,7 +50,6 @@ class Stage:
     batch_size: int
     key: jax.Array
     validate: Callable[[Any], Metrics]
-    rate_field: str
     select_by: str | None = None
     keep_every: int | None = None
 
