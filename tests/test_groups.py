@@ -78,7 +78,7 @@ class TestGroupAccuracy:
     def test_hand_worked(self):
         labels, bias = [0, 0, 0, 0, 1, 1, 1], [0, 0, 0, 1, 1, 1, 2]
         predictions = [0, 0, 1, 0, 1, 0, 1]
-        score = group_accuracy(*map(np.array, (predictions, labels, bias)), 3, 3)
+        score = group_accuracy(predictions, labels, bias, 3, 3)
         assert_array_equal(score.counts, [[3, 1, 0], [0, 2, 1], [0, 0, 0]])
         assert_allclose(score.per_group, [[2 / 3, 1, 0], [0, 1 / 2, 1], [0, 0, 0]])
         assert_allclose(score.balanced, (2 / 3 + 1 + 1 / 2 + 1) / 4, rtol=1e-6)

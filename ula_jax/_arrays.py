@@ -11,7 +11,7 @@ def as_float(values: ArrayLike) -> jax.Array:
     return array if array.dtype == jnp.float64 else array.astype(jnp.float32)
 
 
-def as_indices(name: str, values: ArrayLike, shape: tuple[int, ...]) -> jax.Array:
+def as_indices(name: str, values: ArrayLike, shape: tuple[int | str, ...]) -> jax.Array:
     """Converts to int32. Floats and other shapes are refused: they would broadcast silently."""
     array = jnp.asarray(values)
     if jnp.issubdtype(array.dtype, jnp.inexact):

@@ -103,8 +103,7 @@ def group_accuracy(
     >>> float(score.balanced), float(score.worst), score.counts.tolist()
     (0.5, 0.0, [[3, 0], [1, 0]])
     """
-    check_shape("labels", jnp.asarray(labels), ("N",))
-    labels = as_indices("labels", labels, jnp.shape(labels))
+    labels = as_indices("labels", labels, ("N",))
     predictions = as_indices("predictions", predictions, labels.shape)
     bias = as_indices("bias", bias, labels.shape)
     counted = _counted(in_range(labels, num_classes) & in_range(bias, num_bias), mask)
