@@ -30,7 +30,7 @@ def refusal(capsys):
 def test_a_logged_run_prints_plain_lines_and_a_table_and_nothing_else(data_root, tmp_path):
     done = support.python("-m", "ula_jax.main", *support.tiny_arguments(data_root, tmp_path))
     first, second, *epochs = done.stderr.splitlines()
-    assert first.startswith("uLA on cmnist, seed 0: 499 training and 101 validation images")
+    assert first.startswith("uLA on cmnist, seed 0: 499 training and 101 validation")
     assert second.startswith("Running on ")
     assert len(epochs) == 10
     assert all(re.fullmatch(r"\w+ epoch \d/\d: loss [\d.]+, [\w .]+%, [\d.]+ s", e) for e in epochs)
@@ -80,13 +80,21 @@ def test_without_a_workdir_each_setting_has_its_own_folder(data_root, tmp_path, 
     assert len(list(tmp_path.glob("runs/cmnist-erm-*/results.json"))) == 2
 
 
-def test_ctrl_c(data_root, tmp_path, monkeypatch, capsys):
-    def interrupt(*_):
-        raise KeyboardInterrupt
+def test_ctrl_c_stops_the_run_even_where_exceptions_are_swallowed(data_root, tmp_path):
+    code = """
+import signal, sys
+from ula_jax import cli, pipeline
 
-    monkeypatch.setattr(Progress, "within_epoch", interrupt)
-    assert cli.train_main(support.tiny_arguments(data_root, tmp_path)) == 130
-    assert "The same command continues" in capsys.readouterr().err
+class Finalizer:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+pipeline.load_dataset = lambda *_: Finalizer() and sys.exit("went on")
+cli.train_main(sys.argv[1:])
+"""
+    done = support.python("-c", code, *support.tiny_arguments(data_root, tmp_path), check=False)
+    assert done.returncode == 130
+    assert done.stderr.strip() == "Stopped. The same command continues the run."
 
 
 class TestMistakes:
@@ -94,7 +102,7 @@ class TestMistakes:
         ("arguments", "message"),
         [
             ([], "required: --config"),
-            (["--config=cmnist", "--seed=1"], "unrecognized arguments: --seed=1"),
+            (["--config=cmnist", "--seed=1"], "Unknown argument --seed=1. Set a field as in"),
             (["--config=cmnist", "--config.seed"], "needs a value"),
             (["--config=cmnist", "--config.finetune.lr=1"], "no config field 'finetune.lr'"),
             (["--config=cmnist", "--config.finetune.tau=-1"], "finetune.tau must be above 0"),

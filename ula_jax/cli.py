@@ -4,6 +4,8 @@ import argparse
 import contextlib
 import dataclasses
 import logging
+import os
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -66,12 +68,15 @@ def _describe_train(parser: argparse.ArgumentParser) -> None:
 
 def _execute(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
     try:
-        with _logging_to_stderr():
+        with _stopping_on_ctrl_c(), _logging_to_stderr():
             others, overrides = _split_overrides(sys.argv[1:] if argv is None else argv)
-            _train(parser.parse_args(others), overrides)
-    except KeyboardInterrupt:
-        print("Stopped. The same command continues from the last epoch.", file=sys.stderr)
-        return 130
+            arguments, unknown = parser.parse_known_args(others)
+            if unknown:
+                raise UserError(
+                    f"Unknown argument {unknown[0]}. Set a field as in --config.seed=1; "
+                    "--show-config lists the fields."
+                )
+            _train(arguments, overrides)
     except UserError as error:
         return _fail(str(error))
     except OSError as error:
@@ -117,6 +122,24 @@ def _train(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
 
     workdir = Path(arguments.workdir or default_workdir(settings))
     print(f"\n{render_summary(pipeline.run(config, workdir))}\nFiles: {workdir}")
+
+
+@contextlib.contextmanager
+def _stopping_on_ctrl_c() -> Iterator[None]:
+    """Exits on the spot, which a run survives.
+
+    A KeyboardInterrupt can get lost, by landing in JAX's garbage-collection callback.
+    """
+
+    def stop(*_: object) -> NoReturn:
+        os.write(2, b"\nStopped. The same command continues the run.\n")
+        os._exit(130)
+
+    previous = signal.signal(signal.SIGINT, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 @contextlib.contextmanager

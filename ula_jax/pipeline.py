@@ -122,7 +122,7 @@ def _baseline_settings(settings: Settings) -> Settings:
 
 def _announce(settings: Settings, dataset: Dataset, folder: RunFolder) -> None:
     _log.info(
-        "%s on %s, seed %d: %s training and %s validation images, %g%% of them conflicting",
+        "%s on %s, seed %d: %s training and %s validation images, %g%% conflicting",
         METHODS[settings.method].title,
         settings.data.name,
         settings.seed,

@@ -65,6 +65,7 @@ def test_typed_text_becomes_the_fields_type(name, typed, expected):
     ("name", "value", "message"),
     [
         ("finetune.etta", "1", "Did you mean finetune.eta"),
+        ("finetune.lr", "1", "Did you mean finetune.learning_rate"),
         ("tau", "1", "Did you mean finetune.tau"),
         ("probe", "1", "Did you mean probe.epochs or probe.learning_rate"),
         ("zzz", "1", "--show-config lists"),

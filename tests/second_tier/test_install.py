@@ -48,7 +48,7 @@ def test_the_demo_runs_outside_the_checkout(repository, install, tmp_path, sourc
         run("env/bin/pip", "wheel", "--no-deps", repository, cwd=tmp_path)
         install(f"{next(tmp_path.glob('ula_jax-*.whl'))}[demo]")
     else:
-        install(f"ula-jax[demo] @ git+{repository.as_uri()}")
+        install(f"git+{repository.as_uri()}", "mlxtend")
     packages = run("env/bin/pip", "freeze", cwd=tmp_path).lower()
     assert not any(name in packages for name in ("cuda", "nvidia", "torch"))
 

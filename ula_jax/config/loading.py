@@ -43,8 +43,8 @@ def _find(name_or_file: str) -> Path:
         return shipped[name_or_file.lower()]
     if not path.is_file():
         raise UserError(
-            f"There is no config '{name_or_file}'. "
-            f"Give the path of a Python file, or one of these names: {', '.join(shipped)}."
+            f"The config '{name_or_file}' is not a file ({path.absolute()}), "
+            f"nor one of these names: {', '.join(shipped)}."
         )
     return path
 

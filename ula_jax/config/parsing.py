@@ -14,6 +14,7 @@ from ula_jax.config.settings import Rule, Settings
 from ula_jax.errors import UserError
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_ABBREVIATIONS = {"lr": "learning_rate", "wd": "weight_decay"}
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -95,6 +96,7 @@ def _convert(kind: type, value: Any) -> Any:
 
 
 def _suggestion(unknown: str) -> str:
+    unknown = ".".join(_ABBREVIATIONS.get(part, part) for part in unknown.split("."))
     related = [name for name in _FIELDS if unknown in (name.partition(".")[0], name.split(".")[-1])]
     close = related or difflib.get_close_matches(unknown.lower(), _FIELDS, n=1)
     return f"Did you mean {' or '.join(close)}?" if close else "--show-config lists the fields."

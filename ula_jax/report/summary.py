@@ -6,7 +6,7 @@ from typing import Any
 from ula_jax.methods import METHODS
 
 HEADER = ("method", "group-balanced", "worst group", "epoch", "selected by", "bias labels")
-_CRITERIA = {"balanced": "mean cell", "worst": "worst cell", "accuracy": "accuracy"}
+_CRITERIA = {"balanced": "balanced", "worst": "worst cell", "accuracy": "accuracy"}
 
 
 def compared(results: Mapping[str, Any]) -> list[tuple[str, str, Mapping[str, Any]]]:
@@ -45,7 +45,7 @@ def render_summary(results: Mapping[str, Any]) -> str:
         ).rstrip()
         for row in table
     ]
-    times = ", ".join(
-        f"{name} {value:.0f} s" for name, value in results["seconds"].items() if value
-    )
-    return "\n".join([caption(results), *lines, "", f"Time: {times}"])
+    stages = {name: value for name, value in results["seconds"].items() if name != "total"}
+    times = ", ".join(f"{name} {value:.0f} s" for name, value in stages.items() if value)
+    total = results["seconds"]["total"]
+    return "\n".join([caption(results), *lines, "", f"Time: {total:.0f} s in all ({times})"])

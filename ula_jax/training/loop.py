@@ -99,5 +99,5 @@ def _all_finite(params: Params) -> jax.Array:
 def _diverged(stage: Stage, epoch: int, loss: float) -> DivergedError:
     return DivergedError(
         f"Training diverged in {stage.name} epoch {epoch} (mean loss {loss:.3g}), which was not "
-        f"saved. Lower {stage.name}.learning_rate or the weight decay, and run in a new folder."
+        f"saved. Lower {stage.name}.learning_rate, and use a new --workdir."
     )

@@ -41,10 +41,11 @@ class Progress:
 
     def end_epoch(self, record: Mapping[str, Any]) -> None:
         self._epochs_done = record["epoch"]
-        score = self._stage.select_by or "validation_accuracy"
+        metric = self._stage.select_by or "validation_accuracy"
+        score = f"{metric.replace('_', ' ')} {record[metric]:.1%}"
         epoch = f"epoch {record['epoch']}/{self._stage.epochs}"
-        figures = f"loss {record['loss']:.4f}, {score.replace('_', ' ')} {record[score]:.1%}"
+        figures = f"loss {record['loss']:.4f}, {score}"
         if self._bar.disable:
             _log.info("%s %s: %s, %.1f s", self._stage.name, epoch, figures, record["seconds"])
         else:
-            self._bar.set_postfix_str(f"{epoch}, score {record[score]:.1%}")
+            self._bar.set_postfix_str(f"{epoch}, {score.replace('validation', 'val.')}")
