@@ -1,4 +1,14 @@
-"""Coloured MNIST, with the paper's MLP."""
+"""Coloured MNIST, with the paper's MLP.
+
+    python -m ula_jax.main --config=configs/cmnist.py [--config.data.conflict_ratio=0.05]
+
+The default is the paper's algorithm at sizes for a laptop. On two CPU cores it takes under two
+minutes, and reaches about 88% group-balanced accuracy at the default ratio of 1%.
+docs/results.md has every ratio, and how these values were chosen.
+
+`cmnist:paper` has the paper's sizes. Its tuned rates were not published, so it takes those of the
+authors' example script. It needs over an hour on two cores, and has not been run to its end.
+"""
 
 from ml_collections import ConfigDict
 
