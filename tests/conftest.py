@@ -11,7 +11,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def _no_real_data(request, monkeypatch, tmp_path_factory):
-    """The first tier may neither download nor find the user's own copy of MNIST."""
+    """The first tier may neither download nor find the user's own data."""
+    monkeypatch.setenv("ULA_CACHE_DIR", os.fspath(tmp_path_factory.getbasetemp() / "cache"))
     if not request.node.get_closest_marker("second_tier"):
         monkeypatch.setenv("ULA_OFFLINE", "1")
         monkeypatch.setenv("ULA_DATA_DIR", os.fspath(tmp_path_factory.getbasetemp() / "no-data"))

@@ -6,7 +6,7 @@ config.json lacks is read as its default, so a new field's default has to change
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, NamedTuple
 
 
@@ -31,23 +31,40 @@ Fraction = Annotated[float, Rule(lambda value: 0 <= value <= 1, "a fraction from
 Epochs = Annotated[int, _between(1, 100_000)]
 Width = Annotated[int, _between(1, 16_384)]
 BatchSize = Annotated[int, _between(1, 65_536)]
+Count = Annotated[int, _between(0, 100_000_000)]
 
 
 @dataclass(frozen=True)
 class DataSettings:
-    name: Annotated[str, _one_of("cmnist", "demo")] = "cmnist"
+    name: Annotated[
+        str, _one_of("cmnist", "demo", "smnist", "ccifar10", "smpi3d", "waterbirds", "celeba")
+    ] = "cmnist"
     root: str = ""
     conflict_ratio: Annotated[
         float, Rule(lambda value: 0 <= value <= 0.9, "a fraction from 0 to 0.9 (5% is 0.05)")
     ] = 0.01
     validation_size: Annotated[int, _between(1, 1_000_000)] = 5000
     verify_checksums: bool = True
+    source: Annotated[str, _one_of("auto", "original", "tfds", "dfa", "split_files")] = "auto"
+    colors_per_class: Annotated[int, _between(1, 10)] = 2
+    label_attribute: str = "Blond_Hair"
+    bias_attribute: str = "Male"
+    train_size: Count = 0
+    test_size: Count = 0
+    image_size: Annotated[
+        int, Rule(lambda value: value == 0 or 8 <= value <= 1024, "0, or from 8 to 1,024")
+    ] = 0
+    feed: Annotated[str, _one_of("auto", "resident", "stream")] = "auto"
+    workers: Annotated[int, _between(0, 256)] = 8
 
 
 @dataclass(frozen=True)
 class ModelSettings:
     width: Width = 100
     depth: Annotated[int, _between(1, 64)] = 3
+    backbone: str = "mlp"
+    stem: Annotated[str, _one_of("imagenet", "cifar", "mpi3d")] = "imagenet"
+    weights: str = ""
 
 
 @dataclass(frozen=True)
@@ -56,6 +73,18 @@ class AugmentSettings:
         0.7
     )
     blur_probability: Fraction = 0.5
+    min_aspect: Annotated[float, _between(0.1, 1)] = 3 / 4
+    flip_probability: Fraction = 0.0
+    jitter_probability: Fraction = 0.0
+    grey_probability: Fraction = 0.0
+    solarize_probability: Fraction = 0.0
+
+    @property
+    def changes_images(self) -> bool:
+        return replace(self, min_aspect=NO_AUGMENTATION.min_aspect) != NO_AUGMENTATION
+
+
+NO_AUGMENTATION = AugmentSettings(min_crop_area=1.0, blur_probability=0.0)
 
 
 @dataclass(frozen=True)
@@ -74,12 +103,15 @@ class PretrainSettings:
     last_key_momentum: Fraction = 0.999
     keep_every: Epochs = 10
     augment: AugmentSettings = field(default_factory=AugmentSettings)
+    method: Annotated[str, _one_of("moco", "byol", "barlow_twins", "none")] = "moco"
+    redundancy_weight: NonNegative = 0.0051
 
 
 @dataclass(frozen=True)
 class ProbeSettings:
     epochs: Epochs = 10
     learning_rate: Positive = 1e-4
+    augment: bool = True
 
 
 @dataclass(frozen=True)
@@ -90,6 +122,9 @@ class FinetuneSettings:
     weight_decay: NonNegative = 0.0
     eta: Annotated[float, _between(0, 10)] = 1.0
     tau: Positive = 1.0
+    optimizer: Annotated[str, _one_of("adamw", "sgd")] = "adamw"
+    schedule: Annotated[str, _one_of("cosine", "constant")] = "cosine"
+    augment: AugmentSettings = NO_AUGMENTATION
 
 
 @dataclass(frozen=True)

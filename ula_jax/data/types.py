@@ -2,15 +2,32 @@
 
 import hashlib
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+
+from ula_jax.data.images import LazyImages
+
+
+class Framing(NamedTuple):
+    """What a network sees of a stored image, where 0 means "as stored".
+
+    Evaluation takes the central square of side `crop`. Augmentation crops from the whole image.
+    Both then resize to a square of side `size`.
+    """
+
+    crop: int = 0
+    size: int = 0
+
+
+AS_STORED = Framing()
 
 
 @dataclass(frozen=True)
 class Examples:
     """Images, as uint8 [N, height, width, 3], and their classes [N]. There is no bias field."""
 
-    images: np.ndarray
+    images: np.ndarray | LazyImages
     labels: np.ndarray
 
     def __len__(self) -> int:
@@ -24,12 +41,16 @@ class TrainingData:
     train: Examples
     validation: Examples
     num_classes: int
+    framing: Framing = AS_STORED
 
     def fingerprint(self) -> str:
-        """Changes with any pixel or label."""
+        """Changes with any label, and with any pixel or file."""
         digest = hashlib.sha256()
         for examples in (self.train, self.validation):
-            digest.update(np.ascontiguousarray(examples.images).data)
+            if isinstance(examples.images, LazyImages):
+                digest.update(examples.images.fingerprint.encode())
+            else:
+                digest.update(np.ascontiguousarray(examples.images).data)
             digest.update(examples.labels.astype("<i4").tobytes())
         return digest.hexdigest()[:16]
 

@@ -1,0 +1,35 @@
+"""Images that stay on disk until a batch needs them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class LazyImages:
+    """Stands in for a uint8 array [N, height, width, 3].
+
+    Attributes:
+        read: gives the image of one row. Several threads call it at once.
+        shape: the shape of the array that it stands for.
+        fingerprint: changes when the images do, and not when their folder is moved.
+    """
+
+    read: Callable[[int], np.ndarray]
+    shape: tuple[int, int, int, int]
+    fingerprint: str
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def nbytes(self) -> int:
+        return int(np.prod(self.shape, dtype=np.int64))
+
+    def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
+        chosen = range(len(self))[rows] if isinstance(rows, slice) else rows.tolist()
+        images = np.empty((len(chosen), *self.shape[1:]), np.uint8)
+        for index, row in enumerate(chosen):
+            images[index] = self.read(row)
+        return images
