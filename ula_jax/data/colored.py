@@ -28,7 +28,7 @@ _PAINT_CHUNK = 2048  # Bounds the float copy of the images.
 
 
 class Digits(NamedTuple):
-    """Grey images, as uint8 [N, height, width], and their digits [N]."""
+    """Images, as uint8 [N, height, width] or [N, height, width, 3], and their classes [N]."""
 
     images: np.ndarray
     labels: np.ndarray
@@ -69,12 +69,18 @@ def colored_digits(
 
 
 def unbiased(digits: Digits, rng: np.random.Generator) -> EvaluationData:
-    """Spreads each class evenly over all the colours."""
-    colors = np.empty(len(digits.labels), np.int32)
-    for digit in range(len(COLORS)):
-        members = rng.permutation(np.flatnonzero(digits.labels == digit))
-        colors[members] = np.resize(rng.permutation(len(COLORS)), len(members))
+    """Paints each class evenly in all the colours."""
+    colors = unbiased_colors(digits.labels, rng)
     return EvaluationData(paint(digits, colors, rng), colors, len(COLORS))
+
+
+def unbiased_colors(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Spreads each class evenly over all the colours."""
+    colors = np.empty(len(labels), np.int32)
+    for digit in range(len(COLORS)):
+        members = rng.permutation(np.flatnonzero(labels == digit))
+        colors[members] = np.resize(rng.permutation(len(COLORS)), len(members))
+    return colors
 
 
 def biased_colors(labels: np.ndarray, ratio: float, rng: np.random.Generator) -> np.ndarray:
