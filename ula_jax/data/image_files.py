@@ -1,21 +1,26 @@
-"""Decodes image files, and checks a list of them before training starts."""
+"""Finds, checks and decodes the files of data sets that have a file for each image."""
 
 import hashlib
 import os
+import re
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from ula_jax.config.settings import DataSettings
 from ula_jax.data.images import LazyImages
+from ula_jax.data.subsets import at_most
+from ula_jax.data.types import BiasLabels, Dataset, EvaluationData, Examples, Framing, TrainingData
 from ula_jax.errors import UserError
 
 _ENDINGS = (b"\xff\xd9", b"IEND\xaeB`\x82")  # The last bytes of a whole JPEG, and of a whole PNG.
 _TAIL_BYTES = 64
 _FAULTS_SHOWN = 5
+_MAX_NESTING = 4
 # Pillow reports a broken PNG as a SyntaxError.
 _UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
 
@@ -65,6 +70,66 @@ def image_files(folder: Path, names: Sequence[str], size: tuple[int, int]) -> La
         return decode(f"{folder}/{name}", size)
 
     return LazyImages(read, (len(names), *size, 3), digest.hexdigest())
+
+
+def assemble(
+    load: Callable[[np.ndarray], np.ndarray | LazyImages],
+    labels: np.ndarray,
+    bias: np.ndarray,
+    split: np.ndarray,
+    num_classes: int,
+    framing: Framing,
+    settings: DataSettings,
+    seed: int,
+) -> Dataset:
+    """Draws a run's rows from `split` 0 (training), 1 and 2 (test), and has `load` fetch them.
+
+    The bias has as many values as there are classes.
+    """
+    sizes = (settings.train_size, settings.validation_size, settings.test_size)
+    examples, biases = [], []
+    for part, rng in enumerate(np.random.default_rng(seed).spawn(len(sizes))):
+        members = np.flatnonzero(split == part)
+        rows = members[at_most(sizes[part], len(members), rng)]
+        examples.append(Examples(load(rows), labels[rows].astype(np.int32)))
+        biases.append(bias[rows].astype(np.int32))
+    return Dataset(
+        TrainingData(examples[0], examples[1], num_classes, framing),
+        BiasLabels(biases[0], biases[1], num_classes),
+        EvaluationData(examples[2], biases[2], num_classes),
+    )
+
+
+def locate(root: Path, home: str, wanted: str) -> Path | None:
+    """The shallowest entry `wanted` in a folder `home`, both patterns that ignore letter case.
+
+    Allows for the folders that unpacking adds, and for a root that is the data set's own folder.
+    """
+    is_home = re.fullmatch(home, root.resolve().name, re.IGNORECASE)
+    folders = [root] if is_home else matching(root, home)
+    for _ in range(_MAX_NESTING):
+        for folder in folders:
+            if found := matching(folder, wanted):
+                return found[0]
+        folders = sorted(Path(e) for folder in folders for e in entries(folder) if e.is_dir())
+    return next(iter(matching(root, wanted)), None)
+
+
+def matching(folder: Path, pattern: str) -> list[Path]:
+    """The entries of `folder` whose whole name matches, in any letter case."""
+    matches = re.compile(pattern, re.IGNORECASE).fullmatch
+    return sorted(Path(entry) for entry in entries(folder) if matches(entry.name))
+
+
+def entries(folder: Path) -> Iterator[os.DirEntry[str]]:
+    """What a folder holds, less what macOS leaves behind. Anything but a folder holds nothing."""
+    try:
+        with os.scandir(folder) as listing:
+            yield from (e for e in listing if not e.name.startswith((".", "__MACOSX")))
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except OSError as error:
+        raise UserError(f"{folder} cannot be read: {error.strerror}.") from None
 
 
 def _pixels(source: Path | str | IO[bytes], size: tuple[int, int] | None) -> np.ndarray:
