@@ -96,7 +96,7 @@ def _find(root: Path) -> tuple[Path, list[str]] | None:
             images.setdefault(path.rsplit(os.sep, 3)[0], []).append(path)
         elif _BATCH.fullmatch(lowered):
             batches.setdefault(str(Path(path).parent), []).append(path)
-        elif _ARCHIVE.search(lowered) and any(map(_NAMED_CIFAR10.search, lowered.split("/")[-2:])):
+        elif _ARCHIVE.search(lowered) and any(map(_NAMED_CIFAR10.match, lowered.split("/")[-2:])):
             archives.append(path)
     # The official files come before images, which may have been through JPEG.
     official = [path for path in archives if re.search("python|binary", Path(path).name.lower())]
