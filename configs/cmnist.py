@@ -4,7 +4,7 @@
 
 The default is the paper's algorithm at sizes for a laptop. On two CPU cores it takes under two
 minutes, and reaches about 88% group-balanced accuracy at the default ratio of 1%.
-docs/results.md has every ratio, and how these values were chosen.
+docs/results.md has every ratio, and how these values were chosen. `cmnist:small` is the same.
 
 `cmnist:paper` has the paper's sizes. Its tuned rates were not published, so it takes those of the
 authors' example script. It needs over an hour on two cores, and has not been run to its end.
@@ -12,17 +12,15 @@ authors' example script. It needs over an hour on two cores, and has not been ru
 
 from ml_collections import ConfigDict
 
-from ula_jax.config import default_config
-from ula_jax.errors import UserError
+from ula_jax.config import check_variant, default_config
 
 
 def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
+    check_variant("cmnist", variant, "small", "paper")
     config = default_config()
     config.method = method
     if variant == "paper":
         return config
-    if variant:
-        raise UserError(f"cmnist has no variant '{variant}'. Use cmnist or cmnist:paper.")
 
     config.pretrain.epochs = 10
     config.pretrain.warmup_epochs = 1

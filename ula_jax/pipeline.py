@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import os
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,19 @@ from ml_collections import ConfigDict
 
 from ula_jax import __version__
 from ula_jax.config import Settings, settings_from
-from ula_jax.data.sources import load_dataset
+from ula_jax.data.sources import conflict_ratio, describe_shortcut, load_dataset
 from ula_jax.data.types import Dataset
 from ula_jax.evaluation import evaluate
 from ula_jax.methods import METHODS
 from ula_jax.methods.method import Inputs
-from ula_jax.models import MLP, Classifier
-from ula_jax.pretrain.moco import moco_stage
+from ula_jax.models import Classifier
+from ula_jax.models.backbones import Backbone, load_backbone
+from ula_jax.models.forward import Weights
+from ula_jax.models.user_module import check_backbone
+from ula_jax.pretrain import PRETRAINING
 from ula_jax.report.page import render_page
 from ula_jax.training.loop import Trainer
-from ula_jax.training.mesh import describe_devices
+from ula_jax.training.mesh import describe_devices, replicate
 from ula_jax.training.resident import ResidentData, to_device
 from ula_jax.training.run_folder import RunFolder
 
@@ -51,22 +55,27 @@ def run(
         _log.info("The run in %s has finished already.", folder.path)
         return finished
 
+    backbone = load_backbone(settings.model)
+    _check_start(settings, backbone)
     dataset = load_dataset(settings.data, settings.seed)
-    with folder.claim(settings, dataset.training.fingerprint()):
+    check_backbone(backbone.network, dataset.training.view_shape())
+    with folder.claim(settings, dataset.training.fingerprint(), backbone.fingerprint):
         _announce(settings, dataset, folder)
         if pretraining_from is not None:
             folder.copy_pretraining(RunFolder(Path(pretraining_from)))
-        trainer, data = Trainer(folder), to_device(dataset.training)
+        trainer = Trainer(folder)
+        data = to_device(dataset.training, settings.data.feed, settings.data.workers)
+        train_and_test = partial(_train_and_test, dataset, data, backbone, trainer)
         results = {
             "dataset": settings.data.name,
             "method": settings.method,
             "seed": settings.seed,
-            "conflict_ratio": settings.data.conflict_ratio,
-            **_train_and_test(settings, dataset, data, trainer, "finetune"),
+            "conflict_ratio": conflict_ratio(settings.data),
+            "shortcut": describe_shortcut(settings.data),
+            **train_and_test(settings, "finetune"),
         }
         if settings.baseline.enabled and settings.method != "erm":
-            baseline = _baseline_settings(settings)
-            results["baseline"] = _train_and_test(baseline, dataset, data, trainer, "baseline")
+            results["baseline"] = train_and_test(_baseline_settings(settings), "baseline")
         results["seconds"] = _seconds(trainer, time.perf_counter() - began)
         results |= {"devices": describe_devices(), "version": __version__}
 
@@ -75,22 +84,36 @@ def run(
         return folder.write_results(results)  # Last, since it marks the run as finished.
 
 
+def _check_start(settings: Settings, backbone: Backbone) -> None:
+    pretrains = METHODS[settings.method].pretrains
+    if pretrains and settings.pretrain.method == "none" and backbone.weights is None:
+        raise UserError(
+            f"{settings.method} needs a pretrained backbone, but pretrain.method is none and "
+            f"model.weights is empty. Give weights, or choose from {', '.join(PRETRAINING)}."
+        )
+
+
 def _train_and_test(
-    settings: Settings, dataset: Dataset, data: ResidentData, trainer: Trainer, stage_name: str
+    dataset: Dataset,
+    data: ResidentData,
+    backbone: Backbone,
+    trainer: Trainer,
+    settings: Settings,
+    stage_name: str,
 ) -> dict[str, Any]:
-    method = METHODS[settings.method]
-    backbone = MLP(settings.model.width, settings.model.depth)
+    method, weights = METHODS[settings.method], backbone.weights
+    if method.pretrains and settings.pretrain.method != "none":
+        build = PRETRAINING[settings.pretrain.method]
+        last = trainer.run(build(backbone.network, data, settings.pretrain, settings.seed, weights))
+        weights = Weights(last.params, last.stats).part("backbone")
 
-    pretrained = None
-    if method.pretrains:
-        pretraining = trainer.run(moco_stage(backbone, data, settings.pretrain, settings.seed))
-        pretrained = pretraining.params["backbone"]
-
+    params, stats = replicate(weights or Weights(None))
     inputs = Inputs(
         settings=settings,
         data=data,
-        backbone=backbone,
-        pretrained=pretrained,
+        backbone=backbone.network,
+        pretrained=params,
+        pretrained_stats=stats,
         bias_labels=dataset.bias_labels if method.uses_bias_labels else None,
         train=lambda stage: trainer.run(stage).params,
     )
@@ -98,7 +121,18 @@ def _train_and_test(
     selected = trainer.run(stage)
 
     assert stage.select_by is not None
-    network = Classifier(backbone, data.num_classes)
+    test = evaluate(
+        Classifier(backbone.network, data.num_classes),
+        selected.params,
+        dataset.test,
+        stage.batch_size,
+        stats=selected.stats,
+        framing=data.framing,
+        workers=settings.data.workers,
+        training_groups=dataset.bias_labels.training_groups(
+            dataset.training.train.labels, data.num_classes
+        ),
+    )
     return {
         "selection": {
             "criterion": stage.select_by.removeprefix("validation_"),
@@ -106,7 +140,7 @@ def _train_and_test(
             "score": selected.record[stage.select_by],
             "uses_bias_labels": method.uses_bias_labels,
         },
-        "test": evaluate(network, selected.params, dataset.test, stage.batch_size),
+        "test": test,
     }
 
 
@@ -122,13 +156,13 @@ def _baseline_settings(settings: Settings) -> Settings:
 
 def _announce(settings: Settings, dataset: Dataset, folder: RunFolder) -> None:
     _log.info(
-        "%s on %s, seed %d: %s training and %s validation images, %g%% conflicting",
+        "%s on %s, seed %d: %s training and %s validation images, %s",
         METHODS[settings.method].title,
         settings.data.name,
         settings.seed,
         f"{len(dataset.training.train):,}",
         f"{len(dataset.training.validation):,}",
-        100 * settings.data.conflict_ratio,
+        describe_shortcut(settings.data),
     )
     _log.info("Running on %s, in %s", describe_devices(), folder.path)
 

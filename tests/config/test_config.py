@@ -127,7 +127,7 @@ def test_a_broken_config_file(tmp_path, source, message):
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ("nope", "one of these names: cmnist"),
+        ("nope", "one of these names: ccifar10, celeba, cmnist"),
         ("cmnist:x", "cmnist:paper"),
         ("demo:x", "no variants"),
     ],

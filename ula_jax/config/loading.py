@@ -29,6 +29,13 @@ def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config
     return config
 
 
+def check_variant(name: str, variant: str, *variants: str) -> None:
+    """For a config file: refuses a variant that it does not have."""
+    if variant and variant not in variants:
+        choices = " or ".join([name, *(f"{name}:{known}" for known in variants)])
+        raise UserError(f"{name} has no variant '{variant}'. Use {choices}.")
+
+
 def shipped_configs() -> dict[str, Path]:
     """The configs that come with the package, by name."""
     package = Path(__file__).parents[1]

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from ula_jax.config.settings import AugmentSettings
 from ula_jax.data.batching import as_inputs
 from ula_jax.data.photometric import Jitter, apply_jitter, sample_jitter, solarize, to_grey
-from ula_jax.data.resampling import blur_matrix, resample, resize_matrix
+from ula_jax.data.resampling import blur_matrix, resample, resample_by_channel, resize_matrix
 from ula_jax.data.types import AS_STORED, Framing
 
 _MAX_ASPECT = 4 / 3
@@ -146,7 +146,7 @@ def apply_views(
 
     if effects.jitter is not None:
         images = apply_jitter(resample(images, rows, columns), effects.jitter)
-        images = resample(images, *blurs) if blur else images
+        images = resample_by_channel(images, *blurs) if blur else images
     elif blur:
         images = resample(images, blurs[0] @ rows, blurs[1] @ columns)
     else:

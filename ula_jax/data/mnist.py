@@ -24,6 +24,10 @@ CHECKSUMS = {
 }
 
 
+def has_mnist(root: Path) -> bool:
+    return bool(_find_files(root))
+
+
 def read_mnist(root: Path, verify_checksums: bool = True) -> tuple[Digits, Digits]:
     """The training and the test digits in `root`/mnist. Missing files are downloaded there."""
     paths = _find_files(root)

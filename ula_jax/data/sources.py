@@ -1,15 +1,47 @@
-"""From `data.name` to a data set."""
+"""From `data.name` and `data.source` to a data set."""
 
+import dataclasses
+import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import platformdirs
 
 from ula_jax.config.settings import DataSettings
+from ula_jax.data.ccifar10 import corrupted_cifar10
+from ula_jax.data.celeba import has_celeba, read_celeba
+from ula_jax.data.cifar10 import has_cifar10, read_cifar10
 from ula_jax.data.colored import Digits, colored_digits
 from ula_jax.data.demo import read_demo_digits
-from ula_jax.data.mnist import read_mnist
+from ula_jax.data.dfa import has_dfa, read_dfa
+from ula_jax.data.mnist import has_mnist, read_mnist
+from ula_jax.data.mpi3d import read_smpi3d
+from ula_jax.data.smnist import systematic_digits
+from ula_jax.data.subsets import at_most
+from ula_jax.data.tfds import has_tfds, read_tfds_arrays, read_tfds_celeba
 from ula_jax.data.types import Dataset
+from ula_jax.data.waterbirds import read_waterbirds
+from ula_jax.errors import UserError
+
+_log = logging.getLogger(__name__)
+
+# What each set can be read from besides its original files.
+_OTHER_SOURCES = {
+    "cmnist": ("tfds", "dfa"),
+    "smnist": ("tfds",),
+    "ccifar10": ("tfds", "dfa"),
+    "smpi3d": ("split_files",),
+    "celeba": ("tfds",),
+}
+# How to tell that a set's original files are there, and its name in TFDS.
+_ORIGINALS: dict[str, tuple[Callable[[Path], bool], str]] = {
+    "cmnist": (has_mnist, "mnist"),
+    "smnist": (has_mnist, "mnist"),
+    "ccifar10": (has_cifar10, "cifar10"),
+    "celeba": (has_celeba, "celeb_a"),
+}
 
 
 def data_root(settings: DataSettings) -> Path:
@@ -18,14 +50,85 @@ def data_root(settings: DataSettings) -> Path:
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("ula-jax")
 
 
+def load_dataset(settings: DataSettings, seed: int) -> Dataset:
+    dataset = _read(settings, seed)
+    if not settings.image_size:
+        return dataset
+    framing = dataset.training.framing._replace(size=settings.image_size)
+    training = dataclasses.replace(dataset.training, framing=framing)
+    return dataclasses.replace(dataset, training=training)
+
+
 def read_digits(settings: DataSettings) -> tuple[Digits, Digits]:
     """The grey digits for development and for testing."""
     if settings.name == "demo":
         return read_demo_digits()
+    if _source(settings) == "tfds":
+        return read_tfds_arrays(data_root(settings), "mnist")
     return read_mnist(data_root(settings), settings.verify_checksums)
 
 
-def load_dataset(settings: DataSettings, seed: int) -> Dataset:
+def conflict_ratio(settings: DataSettings) -> float | None:
+    """`data.conflict_ratio`, for a set that it applies to."""
+    return settings.conflict_ratio if settings.name in ("cmnist", "demo", "ccifar10") else None
+
+
+def describe_shortcut(settings: DataSettings) -> str:
+    if settings.name in ("smnist", "smpi3d"):
+        return f"each class seen in {settings.colors_per_class} of the colours"
+    if settings.name == "celeba":
+        return f"{settings.label_attribute} against {settings.bias_attribute}"
+    if settings.name == "waterbirds":
+        return "bird against background"
+    return f"{100 * settings.conflict_ratio:g}% conflicting"
+
+
+def _read(settings: DataSettings, seed: int) -> Dataset:
+    root, source = data_root(settings), _source(settings)
+    if source == "dfa" or source == "tfds":
+        _log.info("Reading %s from the %s data in %s", settings.name, source.upper(), root)
+    match settings.name, source:
+        case _, "dfa":
+            return read_dfa(root, settings, seed)
+        case "waterbirds", _:
+            return read_waterbirds(root, settings, seed)
+        case "celeba", "tfds":
+            return read_tfds_celeba(root, settings, seed)
+        case "celeba", _:
+            return read_celeba(root, settings, seed)
+        case "smpi3d", _:
+            return read_smpi3d(root, settings, seed)
+        case "ccifar10", "tfds":
+            return corrupted_cifar10(*read_tfds_arrays(root, "cifar10"), settings, seed)
+        case "ccifar10", _:
+            return corrupted_cifar10(*read_cifar10(root), settings, seed)
+        case "smnist", _:
+            return systematic_digits(*read_digits(settings), settings, seed)
+    development, test = read_digits(settings)
+    rng = np.random.default_rng(seed)
+    wanted = settings.train_size and settings.train_size + settings.validation_size
     return colored_digits(
-        *read_digits(settings), settings.conflict_ratio, settings.validation_size, seed
+        development.take(at_most(wanted, len(development.labels), rng)),
+        test.take(at_most(settings.test_size, len(test.labels), rng)),
+        settings.conflict_ratio,
+        settings.validation_size,
+        seed,
     )
+
+
+def _source(settings: DataSettings) -> str:
+    """`data.source`, where "auto" takes the first that is there, and "original" if none is."""
+    others = _OTHER_SOURCES.get(settings.name, ())
+    if settings.source not in (legal := ("auto", "original", *others)):
+        raise UserError(
+            f"For {settings.name}, data.source must be one of {', '.join(legal)}, "
+            f"not {settings.source!r}."
+        )
+    if settings.source != "auto" or settings.name not in _ORIGINALS:
+        return settings.source
+    root, (has_original, tfds_name) = data_root(settings), _ORIGINALS[settings.name]
+    if has_original(root):
+        return "original"
+    if has_tfds(root, tfds_name):
+        return "tfds"
+    return "dfa" if "dfa" in others and has_dfa(root, settings) else "original"

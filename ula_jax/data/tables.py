@@ -17,7 +17,8 @@ _SEPARATORS = "\t;,"  # The comma comes last, since beside another it is a decim
 _PADDING = _SEPARATORS + ' "\r\n'
 _CURE = "Correct it, or download the table again."
 
-_Rows = Iterator[tuple[int, list[str]]]
+_Row = tuple[int, list[str]]  # A line's number, and its cells.
+_Rows = Iterator[_Row]
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,18 @@ def read_table(
     """
     try:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
-            above, rows = _parse(path, file)
+            above, (header_line, headings), rows = _parse(path, file)
             first = next(rows)
-            header = _header(above[-1] if above else [], first[1], key, implied_header)
-            table = _collect(path, header, itertools.chain([first], rows), key, columns)
+            header = _header(headings, first[1], key, implied_header)
+            if not headings and not implied_header:
+                raise UserError(f"{path} has no header above line {first[0]}. {_CURE}")
+            where = f"{path}, line {header_line}"
+            positions = {column: _position(where, header, column) for column in (key, *columns)}
+            table = _collect(path, header, positions, itertools.chain([first], rows), key, columns)
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from None
     # CelebA's attributes state their number of rows above a header that leaves out the key.
-    count = "".join(above[0]) if len(above) == 2 and key not in above[1] else ""
+    count = "" if _plain(key) in map(_plain, headings) else above.strip(_PADDING)
     if count.isdecimal() and int(count) > len(table.names):
         raise UserError(
             f"{path} is cut off after line {table.lines.max()}: it announces {int(count):,} rows "
@@ -80,16 +85,16 @@ def splits(table: Table, column: str) -> np.ndarray:
     return table.columns[column]
 
 
-def _parse(path: Path, file: Iterator[str]) -> tuple[list[list[str]], _Rows]:
-    """The last two lines above the rows, and the rows with their line numbers, all as cells."""
-    above: list[tuple[int, str]] = []
+def _parse(path: Path, file: Iterator[str]) -> tuple[str, _Row, _Rows]:
+    """The line above the header, the header, and the rows. Empty lines do not count."""
+    above, header, header_line = "", "", 1
     for number, line in enumerate(file, start=1):
         if _IMAGE_NAME.search(line):
             separator = next((mark for mark in _SEPARATORS if mark in line.strip(_PADDING)), None)
-            headings = [row for at, text in above for _, row in _rows(path, [text], separator, at)]
-            return headings, _rows(path, itertools.chain([line], file), separator, number)
+            headings = next(_rows(path, [header], separator, header_line), (header_line, []))
+            return above, headings, _rows(path, itertools.chain([line], file), separator, number)
         if line.strip(_PADDING):
-            above = [*above[-1:], (number, line)]
+            above, header, header_line = header, line, number
     raise UserError(
         f"{path} has no row that names an image: it is empty, cut off, or not UTF-8 text. "
         'Download it again, or save it from the spreadsheet as "CSV UTF-8".'
@@ -124,10 +129,13 @@ def _header(above: list[str], first_row: list[str], key: str, implied: Sequence[
 
 
 def _collect(
-    path: Path, header: list[str], rows: _Rows, key: str, columns: Mapping[str, Sequence[int]]
+    path: Path,
+    header: list[str],
+    positions: Mapping[str, int],
+    rows: _Rows,
+    key: str,
+    columns: Mapping[str, Sequence[int]],
 ) -> Table:
-    key_at = _position(path, header, key)
-    positions = {column: _position(path, header, column) for column in columns}
     values = {column: array("i") for column in columns}
     line_of: dict[str, int] = {}
     for line, cells in rows:
@@ -136,13 +144,13 @@ def _collect(
                 raise ValueError(f"the row is cut off at {len(cells)} of {len(header)} cells")
             if _width(cells) > len(header):
                 raise ValueError(f"the row has {_width(cells)} cells for {len(header)} columns")
-            name = cells[key_at].strip()
+            name = cells[positions[key]].strip()
             if not name:
                 raise ValueError(f"{key} is empty")
             if line_of.setdefault(name, line) != line:
                 raise ValueError(f"{name} is also on line {line_of[name]}")
-            for column, at in positions.items():
-                values[column].append(_value(header[at], cells[at], columns[column]))
+            for column, legal in columns.items():
+                values[column].append(_value(column, cells[positions[column]], legal))
         except ValueError as error:
             raise UserError(f"{path}, line {line}: {error}. {_CURE}") from None
     names = sorted(line_of)
@@ -151,13 +159,13 @@ def _collect(
     return Table(path, names, lines, {c: np.array(v, np.int32)[order] for c, v in values.items()})
 
 
-def _position(path: Path, header: list[str], column: str) -> int:
+def _position(where: str, header: list[str], column: str) -> int:
     found = [at for at, name in enumerate(header) if _plain(name) == _plain(column)]
     if len(found) > 1:
-        raise UserError(f"{path} has {len(found)} columns named {column!r}. Keep one of them.")
+        raise UserError(f"{where}: there are {len(found)} columns named {column!r}. Keep one.")
     if not found:
-        choices = ", ".join(filter(None, header)) or "none, since it has no header"
-        raise UserError(f"{path} has no column {column!r}. Its columns are: {choices}.")
+        choices = ", ".join(filter(None, header))
+        raise UserError(f"{where}: there is no column {column!r}. The columns are: {choices}.")
     return found[0]
 
 

@@ -43,6 +43,11 @@ class TrainingData:
     num_classes: int
     framing: Framing = AS_STORED
 
+    def view_shape(self) -> tuple[int, ...]:
+        """The shape of an image as the network gets it."""
+        side = self.framing.size or self.framing.crop
+        return (side, side, 3) if side else self.train.images.shape[1:]
+
     def fingerprint(self) -> str:
         """Changes with any label, and with any pixel or file."""
         digest = hashlib.sha256()
@@ -62,6 +67,12 @@ class BiasLabels:
     train: np.ndarray
     validation: np.ndarray
     num_bias: int
+
+    def training_groups(self, labels: np.ndarray, num_classes: int) -> np.ndarray:
+        """[K, L]: how many training examples, whose classes are `labels`, each group has."""
+        counts = np.zeros((num_classes, self.num_bias), np.int32)
+        np.add.at(counts, (labels, self.train), 1)
+        return counts
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Builds the stages that train a classifier: the probe, and each method's fine-tuning."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -11,12 +11,16 @@ from ula_jax.data.batching import batch_shape
 from ula_jax.groups import group_accuracy
 from ula_jax.methods.method import Inputs
 from ula_jax.models import Classifier
+from ula_jax.models.forward import Weights
+from ula_jax.training.epoch import loops_quickly
+from ula_jax.training.feed import blank_example
 from ula_jax.training.inference import accuracy, predictions
 from ula_jax.training.mesh import replicate
 from ula_jax.training.resident import ResidentData
 from ula_jax.training.stage import Metrics, Params, Stage, stage_keys
 from ula_jax.training.supervised import (
     AdjustedCrossEntropy,
+    FrozenBackbone,
     SupervisedBatch,
     SupervisedState,
     initial_state,
@@ -31,8 +35,11 @@ class Adjustment(NamedTuple):
     log_prior: jax.Array  # [K, L]
 
 
-def adjusted_finetuning(inputs: Inputs, adjustment: Adjustment) -> Stage:
-    """Fine-tunes the pretrained backbone (Eq. 6), and selects by the adjustment's cells (Eq. 7)."""
+def adjusted_finetuning(inputs: Inputs, adjustment: Adjustment | None) -> Stage:
+    """Fine-tunes the backbone (Eq. 6), and selects by the adjustment's cells (Eq. 7).
+
+    Without an adjustment, it selects by accuracy.
+    """
     return classifier_stage(
         "finetune",
         inputs.data,
@@ -40,8 +47,9 @@ def adjusted_finetuning(inputs: Inputs, adjustment: Adjustment) -> Stage:
         inputs.settings.seed,
         backbone=inputs.backbone,
         pretrained=inputs.pretrained,
+        pretrained_stats=inputs.pretrained_stats,
         adjustment=adjustment,
-        select_by=inputs.settings.selection.criterion,
+        select_by=inputs.settings.selection.criterion if adjustment else "accuracy",
     )
 
 
@@ -53,21 +61,26 @@ def classifier_stage(
     *,
     backbone: nn.Module | None,
     pretrained: Params | None = None,
+    pretrained_stats: Any = None,
+    frozen: FrozenBackbone | None = None,
     adjustment: Adjustment | None = None,
     select_by: str | None = None,
 ) -> Stage:
-    """Trains a fresh head, and the backbone if there is one.
+    """Trains a fresh head: with `backbone`, on a `frozen` one, or on the inputs themselves.
 
     Without an `adjustment` the loss is plain cross-entropy, and the one score is "accuracy".
     With one, the validation cells also give the scores "balanced" and "worst".
     """
     network = Classifier(backbone, data.num_classes)
+    whole = Classifier(frozen.network, data.num_classes) if frozen else network
     steps, batch_size = batch_shape(len(data.train.labels), settings.batch_size)
     init_key, epochs_key = stage_keys(seed, name)
 
     def validate(state: SupervisedState) -> Metrics:
         inputs, labels = data.validation
-        predicted = predictions(network, state.params, inputs, batch_size)
+        weights = Weights(state.params, state.stats)
+        params, stats = weights.with_part("backbone", frozen.weights) if frozen else weights
+        predicted = predictions(whole, params, inputs, batch_size, stats, data.framing)
         scores = {"validation_accuracy": accuracy(predicted, labels)}
         if adjustment is not None:
             cells = group_accuracy(
@@ -84,17 +97,31 @@ def classifier_stage(
         learning_rate=settings.learning_rate,
         weight_decay=settings.weight_decay,
         total_steps=float(steps * settings.epochs),
+        last_rate=settings.learning_rate if settings.schedule == "constant" else 0.0,
+        views=settings.augment,
+        framing=data.framing,
+        frozen=frozen,
     )
     return Stage(
         name=name,
         objective=objective,
-        initial_state=lambda: initial_state(network, init_key, data.train.inputs, pretrained),
-        examples=SupervisedBatch(*data.train, replicate(train_bias)),
+        initial_state=lambda: initial_state(
+            network,
+            init_key,
+            blank_example(data.train.inputs),
+            pretrained,
+            pretrained_stats,
+            framing=data.framing,
+            optimizer=settings.optimizer,
+            frozen=frozen,
+        ),
+        examples=SupervisedBatch(*data.train, replicate(train_bias)),  # type: ignore[arg-type]
         epochs=settings.epochs,
         batch_size=batch_size,
         key=epochs_key,
         validate=validate,
         select_by=select_by and f"validation_{select_by}",
+        fused=loops_quickly(whole.backbone),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import flax.linen as nn
 
@@ -19,9 +20,11 @@ class Inputs:
         settings: the run's settings.
         data: images and class labels.
         backbone: the network below the head.
-        pretrained: its weights, for a method that declares `pretrains`.
+        pretrained: its weights, from pretraining if the method declares `pretrains`, and otherwise
+            from `model.weights`; None stands for random ones.
         bias_labels: the true bias, for a method that declares `uses_bias_labels`.
         train: runs a preparatory stage, and returns the parameters that it ends with.
+        pretrained_stats: the batch statistics that go with `pretrained`.
     """
 
     settings: Settings
@@ -30,6 +33,7 @@ class Inputs:
     pretrained: Params | None
     bias_labels: BiasLabels | None
     train: Callable[[Stage], Params]
+    pretrained_stats: Any = None
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,7 @@ def final_stage(inputs: Inputs) -> Stage:
     bias = inputs.bias_labels
     assert bias is not None
     # Every group starts at one, so that an unseen group is rare and not impossible.
-    counts = np.ones((inputs.data.num_classes, bias.num_bias), np.int32)
-    np.add.at(counts, (np.asarray(inputs.data.train.labels), bias.train), 1)
+    counts = 1 + bias.training_groups(np.asarray(inputs.data.train.labels), inputs.data.num_classes)
     return adjusted_finetuning(
         inputs,
         Adjustment(jnp.asarray(bias.train), jnp.asarray(bias.validation), log_conditional(counts)),

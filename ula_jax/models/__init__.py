@@ -2,5 +2,6 @@
 
 from ula_jax.models.heads import Classifier, Projector
 from ula_jax.models.mlp import MLP, Linear
+from ula_jax.models.resnet import ResNet, resnet18, resnet50
 
-__all__ = ["MLP", "Classifier", "Linear", "Projector"]
+__all__ = ["MLP", "Classifier", "Linear", "Projector", "ResNet", "resnet18", "resnet50"]

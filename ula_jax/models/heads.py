@@ -4,7 +4,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from ula_jax.models.forward import mode
 from ula_jax.models.mlp import Linear
+from ula_jax.models.normalization import batch_norm
 
 
 class Classifier(nn.Module):
@@ -14,9 +16,10 @@ class Classifier(nn.Module):
     num_classes: int
 
     @nn.compact
-    def __call__(self, inputs: jax.Array) -> jax.Array:
-        features = inputs if self.backbone is None else self.backbone(inputs)
-        return Linear(self.num_classes, name="head")(features)
+    def __call__(self, inputs: jax.Array, train: bool = False) -> jax.Array:
+        if self.backbone is not None:
+            inputs = self.backbone(inputs, **mode(self.backbone, train))
+        return Linear(self.num_classes, name="head")(inputs)
 
 
 class Projector(nn.Module):
@@ -27,10 +30,40 @@ class Projector(nn.Module):
     embedding_size: int
 
     @nn.compact
-    def __call__(self, images: jax.Array) -> tuple[jax.Array, jax.Array]:
-        features = self.backbone(images)
+    def __call__(self, images: jax.Array, train: bool = False) -> tuple[jax.Array, jax.Array]:
+        features = self.backbone(images, **mode(self.backbone, train))
         hidden = nn.relu(Linear(self.width, name="hidden")(features))
         return features, unit_vectors(Linear(self.embedding_size, name="embedding")(hidden))
+
+
+class NormalizedProjector(nn.Module):
+    """BYOL's and Barlow Twins' head on `backbone`. Returns the features and the head's output.
+
+    The head is an MLP with layers of `sizes`, and then one of `predictor_sizes` if any are given.
+    """
+
+    backbone: nn.Module
+    sizes: tuple[int, ...]
+    predictor_sizes: tuple[int, ...] = ()
+
+    @nn.compact
+    def __call__(self, images: jax.Array, train: bool = False) -> tuple[jax.Array, jax.Array]:
+        features = self.backbone(images, **mode(self.backbone, train))
+        output = _NormalizedMLP(self.sizes, name="projector")(features, train)
+        if self.predictor_sizes:
+            output = _NormalizedMLP(self.predictor_sizes, name="predictor")(output, train)
+        return features, output
+
+
+class _NormalizedMLP(nn.Module):
+    sizes: tuple[int, ...]
+
+    @nn.compact
+    def __call__(self, hidden: jax.Array, train: bool) -> jax.Array:
+        for index, size in enumerate(self.sizes[:-1]):
+            hidden = Linear(size, name=f"layer_{index}")(hidden)
+            hidden = nn.relu(batch_norm(hidden, train, f"bn_{index}"))
+        return Linear(self.sizes[-1], name="output")(hidden)
 
 
 def unit_vectors(vectors: jax.Array) -> jax.Array:

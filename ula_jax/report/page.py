@@ -49,8 +49,8 @@ def _groups(groups: Sequence[Mapping[str, Any]]) -> str:
         rows.append(f"<tr><th>{escape(str(label))}</th>{''.join(map(_group_cell, members))}</tr>")
     return (
         f"<figure><table>{''.join(rows)}</table><figcaption>Test accuracy (%) by class (rows) and "
-        "true bias (columns). A model that takes the shortcut is right only on the diagonal."
-        "</figcaption></figure>"
+        "true bias (columns). A model that takes the shortcut is right only in the groups "
+        "that are common in training.</figcaption></figure>"
     )
 
 

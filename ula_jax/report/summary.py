@@ -18,8 +18,9 @@ def compared(results: Mapping[str, Any]) -> list[tuple[str, str, Mapping[str, An
 
 
 def caption(results: Mapping[str, Any]) -> str:
-    ratio = 100 * results["conflict_ratio"]
-    return f"Test accuracy on {results['dataset']} ({ratio:g}% conflicting, seed {results['seed']})"
+    # The oldest runs give only a ratio.
+    shortcut = results.get("shortcut") or f"{100 * results['conflict_ratio']:g}% conflicting"
+    return f"Test accuracy on {results['dataset']} ({shortcut}, seed {results['seed']})"
 
 
 def rows(results: Mapping[str, Any]) -> list[tuple[str, ...]]:

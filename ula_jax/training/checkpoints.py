@@ -31,7 +31,8 @@ class Checkpoints:
 
     def save(self, epoch: int, state: Any, history: History) -> None:
         items = ocp.args.Composite(
-            state=ocp.args.StandardSave(state), history=ocp.args.JsonSave({"epochs": history})
+            state=ocp.args.StandardSave(_fields_in_use(state)),
+            history=ocp.args.JsonSave({"epochs": history}),
         )
         try:
             self._orbax.save(self._folder / str(epoch), args=items)
@@ -50,11 +51,12 @@ class Checkpoints:
         """Reads a state with the shapes of `like` onto today's devices."""
         target = jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=on_every_device()),
-            like,
+            _fields_in_use(like),
         )
         with self._reading(epoch) as path:
             items = ocp.args.Composite(state=ocp.args.StandardRestore(target))
-            return self._orbax.restore(path, args=items).state
+            restored = self._orbax.restore(path, args=items).state
+        return like._replace(**restored) if hasattr(like, "_fields") else restored
 
     def prune(self, keep: Collection[int]) -> None:
         """Removes the other epochs, and what a killed save left behind."""
@@ -73,6 +75,13 @@ class Checkpoints:
                 f"The checkpoint {path} is missing or damaged ({_first_line(error)}). "
                 f"Restore it from a copy, or delete {self._folder} to train that stage again."
             ) from error
+
+
+def _fields_in_use(state: Any) -> Any:
+    """Leaves out a state's empty fields, so that a new optional one changes no stored format."""
+    if not hasattr(state, "_fields"):
+        return state
+    return {name: value for name, value in state._asdict().items() if value is not None}
 
 
 def _first_line(error: Exception) -> str:

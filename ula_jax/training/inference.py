@@ -6,36 +6,54 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from ula_jax.data.batching import as_inputs, take_rows
+from ula_jax.data.augment import central_view
+from ula_jax.data.types import AS_STORED, Framing
+from ula_jax.models.forward import Weights, apply_frozen
+from ula_jax.training.feed import Streamed, batches
 from ula_jax.training.mesh import keep_replicated, split_batch
 from ula_jax.training.stage import Params
 
 
-@partial(jax.jit, static_argnames=("network", "batch_size"))
-def outputs(network: nn.Module, params: Params, inputs: jax.Array, batch_size: int) -> jax.Array:
+def outputs(
+    network: nn.Module,
+    params: Params,
+    inputs: jax.Array | Streamed,
+    batch_size: int,
+    stats: Any = None,
+    framing: Framing = AS_STORED,
+) -> jax.Array:
     """The network's output for each row of `inputs`, exactly once and in order."""
-    count = len(inputs)
+    count, weights = len(inputs), Weights(params, stats)
     batch_size = min(batch_size, count)
     # The last batch is filled up with repeats, which are cut off again below.
-    batches = jnp.arange(-(-count // batch_size) * batch_size).reshape(-1, batch_size) % count
-
-    def apply(indices: jax.Array) -> Any:
-        batch = split_batch(take_rows(inputs, indices))
-        return network.apply({"params": params}, as_inputs(batch))
-
-    padded = jax.lax.map(apply, batches)
-    return keep_replicated(padded.reshape(-1, *padded.shape[2:])[:count])
+    plan = np.arange(-(-count // batch_size) * batch_size).reshape(-1, batch_size) % count
+    parts: list[jax.Array] = []
+    for batch in batches(inputs, plan):
+        parts.append(_apply(network, weights, batch, framing))
+        jax.block_until_ready(parts[-2:-1])  # Or waiting batches would fill the device.
+    return jnp.concatenate(parts)[:count]
 
 
-@partial(jax.jit, static_argnames=("network", "batch_size"))
 def predictions(
-    network: nn.Module, params: Params, inputs: jax.Array, batch_size: int
+    network: nn.Module,
+    params: Params,
+    inputs: jax.Array | Streamed,
+    batch_size: int,
+    stats: Any = None,
+    framing: Framing = AS_STORED,
 ) -> jax.Array:
     """The most likely class of each row of `inputs`."""
-    return outputs(network, params, inputs, batch_size).argmax(axis=1)
+    return outputs(network, params, inputs, batch_size, stats, framing).argmax(axis=1)
 
 
 @jax.jit
 def accuracy(predicted: jax.Array, labels: jax.Array) -> jax.Array:
     return (predicted == labels).mean()
+
+
+@partial(jax.jit, static_argnames=("network", "framing"))
+def _apply(network: nn.Module, weights: Weights, batch: jax.Array, framing: Framing) -> jax.Array:
+    views = central_view(split_batch(batch), framing)
+    return keep_replicated(apply_frozen(network, weights, views))

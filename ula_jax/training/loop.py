@@ -24,10 +24,11 @@ _DIVERGED_LOSS = 1e4
 
 
 class Outcome(NamedTuple):
-    """A stage's chosen epoch: its parameters, as read back from disk, and its line of the log."""
+    """A stage's chosen epoch: its weights, as read back from disk, and its line of the log."""
 
     params: Params
     record: dict[str, Any]
+    stats: Any = None
 
 
 class Trainer:
@@ -52,7 +53,8 @@ class Trainer:
         # A kill may have come between the last save and its pruning.
         checkpoints.prune(_epochs_to_keep(stage, history))
         chosen = chosen_record(stage, history)
-        return Outcome(checkpoints.state(chosen["epoch"], shapes).params, chosen)
+        state = checkpoints.state(chosen["epoch"], shapes)
+        return Outcome(state.params, chosen, getattr(state, "stats", None))
 
     def records(self) -> History:
         """The log of every stage so far."""

@@ -1,15 +1,22 @@
-"""The training data as stages use it: on the device, and still without bias labels."""
+"""The training data as stages use it: on the device if it fits, and still without bias labels."""
 
 from typing import NamedTuple
 
 import jax
+import numpy as np
 
-from ula_jax.data.types import TrainingData
-from ula_jax.training.mesh import replicate
+from ula_jax.data.images import LazyImages
+from ula_jax.data.types import AS_STORED, Examples, Framing, TrainingData
+from ula_jax.training.feed import Streamed, read_ahead
+from ula_jax.training.mesh import device_mesh, replicate
+
+_RESIDENT_SHARE = 0.25  # Of an accelerator's memory.
+_RESIDENT_BYTES_ON_CPU = 2**30
+_IMAGES_PER_READ = 256
 
 
 class Split(NamedTuple):
-    inputs: jax.Array  # uint8 images, or float features
+    inputs: jax.Array | Streamed  # uint8 images, or float features
     labels: jax.Array
 
 
@@ -17,11 +24,32 @@ class ResidentData(NamedTuple):
     train: Split
     validation: Split
     num_classes: int
+    framing: Framing = AS_STORED
 
 
-def to_device(data: TrainingData) -> ResidentData:
-    train, validation = (
-        replicate(Split(examples.images, examples.labels))  # type: ignore[arg-type]
-        for examples in (data.train, data.validation)
-    )
-    return ResidentData(train, validation, data.num_classes)
+def to_device(data: TrainingData, feed: str = "auto", workers: int = 0) -> ResidentData:
+    """`feed` and `workers` are the `data` settings of those names."""
+    size = data.train.images.nbytes + data.validation.images.nbytes
+    streams = feed == "stream" or (feed == "auto" and size > _resident_limit())
+
+    def place(examples: Examples) -> Split:
+        source = Streamed(examples.images, workers)
+        inputs = source if streams else replicate(_read_whole(source))
+        return Split(inputs, replicate(examples.labels))  # type: ignore[arg-type]
+
+    return ResidentData(place(data.train), place(data.validation), data.num_classes, data.framing)
+
+
+def _resident_limit() -> float:
+    memory = (device_mesh().devices.flat[0].memory_stats() or {}).get("bytes_limit")
+    return _RESIDENT_SHARE * memory if memory else _RESIDENT_BYTES_ON_CPU
+
+
+def _read_whole(source: Streamed) -> np.ndarray:
+    if not isinstance(source.images, LazyImages):
+        return source.images
+    whole = np.empty(source.images.shape, np.uint8)
+    plan = np.split(np.arange(len(whole)), range(_IMAGES_PER_READ, len(whole), _IMAGES_PER_READ))
+    for rows, images in zip(plan, read_ahead(source, plan), strict=True):
+        whole[rows] = images
+    return whole

@@ -8,7 +8,7 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 
@@ -18,8 +18,16 @@ from ula_jax.errors import UserError
 
 FORMAT = 1
 _OUTPUTS = ("checkpoints", "metrics.jsonl", "report.html", "results.json")
-# These say where the data is and whether to check it. The fingerprint says what it is.
-_FREE_TO_CHANGE = ("data.root", "data.verify_checksums")
+# These say where the data is and how to read it. The fingerprint says what it is.
+_FREE_TO_CHANGE = ("data.root", "data.verify_checksums", "data.feed", "data.workers")
+
+
+class _Origin(NamedTuple):
+    """What config.json says that a run was made from."""
+
+    settings: Settings
+    data_fingerprint: str
+    model_fingerprint: str | None
 
 
 def changed_fields(old: Settings, new: Settings) -> dict[str, tuple[Any, Any]]:
@@ -60,7 +68,7 @@ class RunFolder:
                     f"{self.path} has {strangers[0]} but no config.json, so it is not a run "
                     "that can be continued. Choose another --workdir."
                 )
-        elif changes := changed_fields(stored[0], settings):
+        elif changes := changed_fields(stored.settings, settings):
             listed = "; ".join(f"{name} was {a}, is now {b}" for name, (a, b) in changes.items())
             raise UserError(
                 f"{self.path} holds a run with other settings ({listed}). "
@@ -68,7 +76,9 @@ class RunFolder:
             )
 
     @contextlib.contextmanager
-    def claim(self, settings: Settings, data_fingerprint: str) -> Iterator[None]:
+    def claim(
+        self, settings: Settings, data_fingerprint: str, model_fingerprint: str | None = None
+    ) -> Iterator[None]:
         """Holds the folder for one process. The system frees the lock of one that dies."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
@@ -82,11 +92,17 @@ class RunFolder:
             stored = self._stored_config()
             if stored is None:
                 header = {"format": FORMAT, "data_fingerprint": data_fingerprint}
+                header |= {"model_fingerprint": model_fingerprint} if model_fingerprint else {}
                 self._write_json("config.json", header | dataclasses.asdict(settings))
-            elif stored[1] != data_fingerprint:
+            elif stored.data_fingerprint != data_fingerprint:
                 raise UserError(
                     f"{self.path} was started on other training data. "
                     "Point data.root at that data, or choose another --workdir."
+                )
+            elif stored.model_fingerprint != model_fingerprint:
+                raise UserError(
+                    f"{settings.model.weights or settings.model.backbone} has changed since "
+                    f"{self.path} was started. Restore that file, or choose another --workdir."
                 )
             yield
 
@@ -96,12 +112,14 @@ class RunFolder:
         if not (ours and theirs and source.results() and source.checkpoints("pretrain").is_dir()):
             raise UserError(f"{source.path} is not a finished run with a pretraining stage.")
         producers = ("seed", "data.", "model.", "pretrain.")
-        changes = [
-            name for name in changed_fields(theirs[0], ours[0]) if name.startswith(producers)
-        ]
-        if changes or ours[1] != theirs[1]:
-            cause = ", ".join(changes) or "training data"
-            raise UserError(f"{source.path} was pretrained with another {cause}.")
+        changed = changed_fields(theirs.settings, ours.settings)
+        causes = [name for name in changed if name.startswith(producers)]
+        if not causes and ours.data_fingerprint != theirs.data_fingerprint:
+            causes = ["training data"]
+        if not causes and ours.model_fingerprint != theirs.model_fingerprint:
+            causes = ["model file"]
+        if causes:
+            raise UserError(f"{source.path} was pretrained with another {', '.join(causes)}.")
         if not self.checkpoints("pretrain").exists():
             partial = self.checkpoints("pretrain.partial")
             shutil.copytree(source.checkpoints("pretrain"), partial, dirs_exist_ok=True)
@@ -129,14 +147,14 @@ class RunFolder:
     def _write_json(self, name: str, content: Mapping[str, Any]) -> None:
         self.write_text(name, json.dumps(content, indent=2) + "\n")
 
-    def _stored_config(self) -> tuple[Settings, str] | None:
+    def _stored_config(self) -> _Origin | None:
         stored = self._read_json("config.json", ("data_fingerprint",))
         if stored is None:
             return None
         del stored["format"]
-        fingerprint = stored.pop("data_fingerprint")
+        fingerprints = stored.pop("data_fingerprint"), stored.pop("model_fingerprint", None)
         try:
-            return settings_from(stored), fingerprint
+            return _Origin(settings_from(stored), *fingerprints)
         except UserError as error:
             raise UserError(
                 f"{self.path / 'config.json'} was edited, or is from a newer ula-jax: {error}"

@@ -32,7 +32,8 @@ class Stage:
         name: names its checkpoints, its lines in the log, and the config section with its rate.
         objective: its step.
         initial_state: builds the state of step 0.
-        examples: a pytree of device arrays with a row per example; a batch has the same form.
+        examples: a pytree of device arrays or `Streamed` images, with a row per example.
+            A batch has the same form.
         epochs: how many times to pass over the examples.
         batch_size: examples per step, over all devices.
         key: the source of the data order and of each step's key.
@@ -40,6 +41,7 @@ class Stage:
         select_by: the metric of `validate` whose highest epoch is the stage's result,
             or None for the last epoch.
         keep_every: also keep the checkpoint of every so many epochs.
+        fused: whether many steps may run in one device call, if nothing is streamed.
     """
 
     name: str
@@ -52,6 +54,7 @@ class Stage:
     validate: Callable[[Any], Metrics]
     select_by: str | None = None
     keep_every: int | None = None
+    fused: bool = True
 
 
 def stage_keys(seed: int, name: str) -> tuple[jax.Array, jax.Array]:

@@ -1,19 +1,25 @@
 """The supervised step. The probe, ERM, uLA and sLA differ only in its constants."""
 
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
 
-from ula_jax.data.batching import as_inputs
+from ula_jax.config.settings import NO_AUGMENTATION, AugmentSettings
+from ula_jax.data.augment import augment, central_view
+from ula_jax.data.types import AS_STORED, Framing
 from ula_jax.losses import logit_adjusted_loss
 from ula_jax.models import Classifier
+from ula_jax.models.forward import Weights, apply_frozen, apply_training, initialize
 from ula_jax.training.inference import accuracy
 from ula_jax.training.schedules import cosine
 from ula_jax.training.stage import Metrics, Params
+
+_SGD_MOMENTUM = 0.9
 
 
 class SupervisedBatch(NamedTuple):
@@ -22,13 +28,36 @@ class SupervisedBatch(NamedTuple):
     offset_index: jax.Array  # Each example's column of the prior.
 
 
+class SGDState(NamedTuple):
+    count: jax.Array  # type: ignore[assignment]
+    velocity: Params
+
+
 class SupervisedState(NamedTuple):
+    """One of `adam` and `sgd` is set, and decides the optimiser."""
+
     params: Params
-    adam: optax.ScaleByAdamState
+    adam: optax.ScaleByAdamState | None
+    stats: Any = None
+    sgd: SGDState | None = None
+
+
+class FrozenBackbone(struct.PyTreeNode):
+    """Turns images into features. Neither its parameters nor its statistics ever change."""
+
+    network: nn.Module = struct.field(pytree_node=False)
+    weights: Weights
+
+    def __call__(self, images: jax.Array) -> jax.Array:
+        return apply_frozen(self.network, self.weights, images)
 
 
 class AdjustedCrossEntropy(struct.PyTreeNode):
-    """The logit-adjusted loss, under AdamW with a cosine schedule."""
+    """The logit-adjusted loss, under AdamW or SGD.
+
+    The rate falls on a cosine from `learning_rate` to `last_rate`. If there is a `frozen`
+    backbone, `network` gets its features in place of the images.
+    """
 
     metric_names: ClassVar[tuple[str, ...]] = ("loss", "train_accuracy")
 
@@ -38,34 +67,69 @@ class AdjustedCrossEntropy(struct.PyTreeNode):
     learning_rate: float
     weight_decay: float
     total_steps: float
+    last_rate: float = 0.0
+    views: AugmentSettings = struct.field(pytree_node=False, default=NO_AUGMENTATION)
+    framing: Framing = struct.field(pytree_node=False, default=AS_STORED)
+    frozen: FrozenBackbone | None = None
 
     def step(
         self, state: SupervisedState, batch: SupervisedBatch, key: jax.Array
     ) -> tuple[SupervisedState, Metrics]:
-        def loss(params: Params) -> tuple[jax.Array, Metrics]:
-            logits = jnp.asarray(self.network.apply({"params": params}, as_inputs(batch.inputs)))
+        if self.views.changes_images:
+            inputs = augment(key, batch.inputs, self.views, 1, self.framing, bicubic=False)
+        else:
+            inputs = central_view(batch.inputs, self.framing)
+        inputs = self.frozen(inputs) if self.frozen else inputs
+
+        def loss(params: Params) -> tuple[jax.Array, tuple[Any, Metrics]]:
+            logits, stats = apply_training(self.network, Weights(params, state.stats), inputs, key)
             mean = logit_adjusted_loss(
                 logits, batch.labels, batch.offset_index, self.log_prior, self.eta
             ).mean()
-            return mean, {"loss": mean, "train_accuracy": accuracy(logits.argmax(1), batch.labels)}
+            correct = accuracy(logits.argmax(1), batch.labels)
+            return mean, (stats, {"loss": mean, "train_accuracy": correct})
 
-        grads, metrics = jax.grad(loss, has_aux=True)(state.params)
-        rate = cosine(state.adam.count, self.total_steps, self.learning_rate, 0)
-        directions, adam = optax.scale_by_adam().update(grads, state.adam)
-        params = jax.tree.map(
-            lambda param, direction: param - rate * (direction + self.weight_decay * param),
-            state.params,
-            directions,
-        )
-        return SupervisedState(params, adam), metrics
+        grads, (stats, metrics) = jax.grad(loss, has_aux=True)(state.params)
+        return self._descend(state._replace(stats=stats), grads), metrics
+
+    def _descend(self, state: SupervisedState, grads: Params) -> SupervisedState:
+        # As in PyTorch, SGD's decay passes through its momentum, and AdamW's does not.
+        if state.sgd is not None:
+            count, velocity = state.sgd
+            decayed = optax.tree.add_scale(grads, self.weight_decay, state.params)
+            directions = optax.tree.add_scale(decayed, _SGD_MOMENTUM, velocity)
+            state = state._replace(sgd=SGDState(count + 1, directions))
+        else:
+            assert state.adam is not None
+            count = state.adam.count
+            directions, adam = optax.scale_by_adam().update(grads, state.adam)
+            directions = optax.tree.add_scale(directions, self.weight_decay, state.params)
+            state = state._replace(adam=adam)
+        rate = cosine(count, self.total_steps, self.learning_rate, self.last_rate)
+        params = jax.tree.map(lambda param, step: param - rate * step, state.params, directions)
+        return state._replace(params=params)
 
 
-@partial(jax.jit, static_argnames="network")
+@partial(jax.jit, static_argnames=("network", "framing", "optimizer"))
 def initial_state(
-    network: Classifier, key: jax.Array, inputs: jax.Array, backbone: Params | None = None
+    network: Classifier,
+    key: jax.Array,
+    inputs: jax.Array,
+    backbone: Params | None = None,
+    backbone_stats: Any = None,
+    *,
+    framing: Framing = AS_STORED,
+    optimizer: str = "adamw",
+    frozen: FrozenBackbone | None = None,
 ) -> SupervisedState:
     """A fresh head, on a copy of the `backbone` weights or else on random ones."""
-    params = dict(network.init(key, as_inputs(inputs[:1]))["params"])
+    example = central_view(inputs[:1], framing)
+    _, weights = initialize(network, key, frozen(example) if frozen else example)
     if backbone is not None:
-        params["backbone"] = jax.tree.map(jnp.copy, backbone)
-    return SupervisedState(params, optax.scale_by_adam().init(params))
+        copied = jax.tree.map(jnp.copy, Weights(backbone, backbone_stats))
+        weights = weights.with_part("backbone", copied)
+    params, stats = weights
+    if optimizer == "sgd":
+        sgd = SGDState(jnp.zeros((), jnp.int32), optax.tree.zeros_like(params))
+        return SupervisedState(params, None, stats, sgd)
+    return SupervisedState(params, optax.scale_by_adam().init(params), stats)

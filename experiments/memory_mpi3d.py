@@ -1,0 +1,89 @@
+"""Time and peak memory of drawing sMPI3D, at the paper's sizes, from an archive of the real shape.
+
+    python -m experiments.memory_mpi3d
+
+The images are made up and compress very well, so the real archive takes longer to read. It needs
+3.2 GB in the temporary folder, and Linux, for the peak memory.
+"""
+
+import multiprocessing
+import os
+import re
+import tempfile
+import time
+import zipfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from experiments import common
+from ula_jax.config.settings import DataSettings
+from ula_jax.data.mpi3d import read_smpi3d
+
+SHAPE = (1_036_800, 64, 64, 3)
+GROUP_SIZE = SHAPE[0] // 36
+CHUNK = 400
+
+
+def write_archive(path: Path) -> None:
+    """Every pixel of an image holds the number of its group."""
+    with (
+        zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+        archive.open("images.npy", "w", force_zip64=True) as stream,
+    ):
+        header = {"descr": "|u1", "fortran_order": False, "shape": SHAPE}
+        np.lib.format.write_array_header_1_0(stream, header)
+        for start in range(0, SHAPE[0], CHUNK):
+            stream.write(np.full((CHUNK, *SHAPE[1:]), start // GROUP_SIZE, np.uint8).tobytes())
+
+
+def peak_mib() -> int:
+    # Unlike getrusage, this does not carry over the parent's peak.
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1024
+
+
+def measure(root: Path) -> dict[str, Any]:
+    """Loads the splits, then reads each image once, in random order, and checks its group."""
+    os.environ["ULA_CACHE_DIR"] = os.fspath(root / "cache")
+    before, start = peak_mib(), time.perf_counter()
+    data = read_smpi3d(root, DataSettings(name="smpi3d", validation_size=18_000), seed=0)
+    loaded = time.perf_counter()
+    splits = [
+        (data.training.train, data.bias_labels.train),
+        (data.training.validation, data.bias_labels.validation),
+        (data.test.examples, data.test.bias),
+    ]
+    wrong = 0
+    for examples, colors in splits:
+        order = np.random.default_rng(0).permutation(len(examples))
+        for rows in np.array_split(order, len(order) // 256):
+            groups = 6 * colors[rows] + examples.labels[rows]
+            wrong += int((examples.images[rows][:, -1, -1, -1] != groups).sum())
+    return {
+        "sizes": [len(examples) for examples, _ in splits],
+        "load_seconds": round(loaded - start, 1),
+        "read_all_seconds": round(time.perf_counter() - loaded, 1),
+        "wrong_images": wrong,
+        "imports_mib": before,
+        "peak_mib": peak_mib(),
+    }
+
+
+def main() -> None:
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        (root / "mpi3d").mkdir()
+        write_archive(root / "mpi3d" / "real.npz")
+        for cache in ("empty", "filled"):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                rows.append({"cache": cache, **pool.submit(measure, root).result()})
+            print(rows[-1])
+    header = {**common.machine("numpy"), "archive_shape": SHAPE}
+    common.save(common.RESULTS / "memory_mpi3d.jsonl", header, rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+"""Hands out batches in one way, whether the examples are on the device or on disk."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from ula_jax.data.batching import take_rows
+from ula_jax.data.images import LazyImages
+from ula_jax.training.mesh import replicate
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """Images that go to the device a batch at a time. `workers` threads read ahead."""
+
+    images: np.ndarray | LazyImages
+    workers: int
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+
+def is_streamed(examples: Any) -> bool:
+    return any(isinstance(column, Streamed) for column in jax.tree.leaves(examples))
+
+
+def batches(examples: Any, plan: np.ndarray) -> Iterator[Any]:
+    """For each row of `plan`, in order, the examples with those indices, on the device.
+
+    `examples` is a pytree of device arrays and `Streamed` images.
+    """
+    columns, structure = jax.tree.flatten(examples)
+    for batch in zip(*(_column_batches(column, plan) for column in columns), strict=True):
+        yield structure.unflatten(batch)
+
+
+def read_ahead(source: Streamed, plan: np.ndarray | list[np.ndarray]) -> Iterator[np.ndarray]:
+    """The images of each row of `plan`, on the host. The plan alone decides their order."""
+    import grain
+
+    options = grain.ReadOptions(num_threads=source.workers, prefetch_buffer_size=source.workers)
+    reads = grain.MapDataset.range(len(plan)).map(lambda step: source.images[plan[step]])
+    iterator = iter(reads.to_iter_dataset(options))
+    try:
+        yield from iterator
+    finally:
+        iterator.close()
+
+
+def blank_example(inputs: jax.Array | Streamed) -> jax.Array | np.ndarray:
+    """A batch of one, with the shape and the type of `inputs`, to initialise a network with."""
+    if isinstance(inputs, Streamed):
+        return np.zeros((1, *inputs.images.shape[1:]), np.uint8)
+    return np.zeros((1, *inputs.shape[1:]), inputs.dtype)
+
+
+def _column_batches(column: jax.Array | Streamed, plan: np.ndarray) -> Iterator[jax.Array]:
+    if isinstance(column, Streamed):
+        return map(replicate, read_ahead(column, plan))
+    on_device = column if isinstance(column, jax.Array) else replicate(column)
+    return (_take_rows(on_device, rows) for rows in plan)
+
+
+_take_rows = jax.jit(take_rows)
