@@ -14,6 +14,7 @@ from ula_jax import __version__
 from ula_jax.config import Settings, settings_from
 from ula_jax.data.sources import conflict_ratio, describe_shortcut, load_dataset
 from ula_jax.data.types import Dataset
+from ula_jax.errors import UserError
 from ula_jax.evaluation import evaluate
 from ula_jax.methods import METHODS
 from ula_jax.methods.method import Inputs

@@ -1,13 +1,20 @@
-"""A convolution whose gradient is fast on a CPU too."""
+"""A convolution that is fast on a CPU too, where XLA's own has a slow gradient.
 
-import math
+Feature maps are [height, width, N, channels]. With the pixels outermost, a window is a few
+contiguous blocks, and a product over pixels needs no transposition.
+"""
+
+import itertools
 from functools import partial
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-_CHUNK_PIXELS = 2048
+from ula_jax.models.winograd import winograd
+
+# Beyond this side, Winograd's changes of basis cost more than they save.
+_LARGEST_WINOGRAD_MAP = 64
 
 
 class Conv(nn.Module):
@@ -19,77 +26,65 @@ class Conv(nn.Module):
     padding: int | None = None  # Half the size by default.
 
     @nn.compact
-    def __call__(self, images: jax.Array) -> jax.Array:
+    def __call__(self, maps: jax.Array, train: bool) -> jax.Array:
         initializer = nn.initializers.variance_scaling(2, "fan_out", "normal")
-        shape = (self.size, self.size, images.shape[-1], self.features)
+        shape = (self.size, self.size, maps.shape[-1], self.features)
         padding = self.size // 2 if self.padding is None else self.padding
-        return convolve(images, self.param("kernel", initializer, shape), self.stride, padding)
+        kernel = self.param("kernel", initializer, shape)
+        return convolve(maps, kernel, self.stride, padding, train)
 
 
-def convolve(images: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
-    """Images [N, height, width, in] and a kernel [size, size, in, out], with zero padding."""
+@partial(jax.jit, static_argnames=("stride", "padding", "train"))
+def convolve(
+    maps: jax.Array, kernel: jax.Array, stride: int, padding: int, train: bool
+) -> jax.Array:
+    """The kernel is [size, size, in, out]. On a CPU, `train` trades a digit or two for speed."""
     return jax.lax.platform_dependent(
-        images,
+        maps,
         kernel,
-        cpu=lambda *operands: _on_cpu(*operands, stride, padding),
-        default=lambda *operands: _direct(*operands, stride, padding),
+        cpu=partial(_on_cpu, stride=stride, padding=padding, train=train),
+        default=partial(_direct, stride=stride, padding=padding),
     )
 
 
-def _direct(images: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
+def _on_cpu(
+    maps: jax.Array, kernel: jax.Array, stride: int, padding: int, train: bool
+) -> jax.Array:
+    size, side = len(kernel), max(maps.shape[:2])
+    if train and (size, stride, padding) == (3, 1, 1) and 1 < side <= _LARGEST_WINOGRAD_MAP:
+        return winograd(maps, kernel)
+    # XLA's forward pass is fast, unless the map is no larger than the kernel.
+    if train or size == 1 or side <= size:
+        return _unfolded(maps, kernel, stride, padding)
+    return _direct(maps, kernel, stride, padding)
+
+
+def _direct(maps: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
     return jax.lax.conv_general_dilated(
-        images,
+        maps,
         kernel,
         (stride, stride),
         ((padding, padding),) * 2,
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        dimension_numbers=("HWNC", "HWIO", "HWNC"),
     )
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def _on_cpu(images: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
-    return _direct(images, kernel, stride, padding)
-
-
-def _forward(images, kernel, stride, padding):
-    return _direct(images, kernel, stride, padding), (images, kernel)
-
-
-def _backward(stride, padding, saved, slope):
-    images, kernel = saved
-    size = len(kernel)
-    (to_images,) = jax.linear_transpose(lambda x: _direct(x, kernel, stride, padding), images)(
-        slope
+def _unfolded(maps: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
+    """One product of the windows and the kernel, less the taps that would only meet padding."""
+    size, sides = len(kernel), maps.shape[:2]
+    spans = [(side + 2 * padding - size) // stride * stride + 1 for side in sides]
+    rows, columns = (
+        range(max(0, padding - span + 1), min(size, padding + side))
+        for side, span in zip(sides, spans, strict=True)
     )
-    height, width = slope.shape[1:3]
-
-    def chunk(images, slope):
-        padded = jnp.pad(images, ((0, 0), (padding,) * 2, (padding,) * 2, (0, 0)))
-        patches = jnp.concatenate(
-            [
-                padded[
-                    :,
-                    a : a + stride * (height - 1) + 1 : stride,
-                    b : b + stride * (width - 1) + 1 : stride,
-                ]
-                for a in range(size)
-                for b in range(size)
-            ],
-            -1,
-        )
-        return jnp.einsum("nhwi,nhwo->io", patches, slope).reshape(kernel.shape)
-
-    count = len(images)
-    per = max(
-        d
-        for d in range(1, count + 1)
-        if count % d == 0 and (d == 1 or d * height * width <= _CHUNK_PIXELS)
+    padded = jnp.pad(maps, ((padding, padding), (padding, padding), (0, 0), (0, 0)))
+    windows = jnp.concatenate(
+        [
+            jax.lax.slice(padded, (row, column, 0, 0), (row + spans[0], column + spans[1], *maps.shape[2:]), (stride, stride, 1, 1))
+            for row, column in itertools.product(rows, columns)
+        ],
+        axis=-1,
     )
-    parts = [a.reshape(-1, per, *a.shape[1:]) for a in (images, slope)]
-    total, _ = jax.lax.scan(
-        lambda total, part: (total + chunk(*part), None), jnp.zeros_like(kernel), parts
-    )
-    return to_images, total
-
-
-_on_cpu.defvjp(_forward, _backward)
+    taps = kernel[rows.start : rows.stop, columns.start : columns.stop]
+    product = windows.reshape(-1, windows.shape[-1]) @ taps.reshape(-1, taps.shape[-1])
+    return product.reshape(*windows.shape[:3], -1)

@@ -1,9 +1,11 @@
 """ResNet-18 and ResNet-50 (He et al., 2016), laid out as in torchvision and timm."""
 
+import functools
 from typing import NamedTuple
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ula_jax.models.convolution import Conv
@@ -43,10 +45,11 @@ class _Block(nn.Module):
         )
         hidden = inputs
         for number, layer in enumerate(layers, start=1):
-            hidden = Conv(*layer, name=f"conv{number}")(nn.relu(hidden) if number > 1 else hidden)
+            hidden = nn.relu(hidden) if number > 1 else hidden
+            hidden = Conv(*layer, name=f"conv{number}")(hidden, train)
             hidden = batch_norm(hidden, train, f"bn{number}")
         if stride > 1 or inputs.shape[-1] != hidden.shape[-1]:
-            inputs = Conv(hidden.shape[-1], 1, stride, name="downsample_0")(inputs)
+            inputs = Conv(hidden.shape[-1], 1, stride, name="downsample_0")(inputs, train)
             inputs = batch_norm(inputs, train, "downsample_1")
         return nn.relu(inputs + hidden)
 
@@ -69,18 +72,30 @@ class ResNet(nn.Module):
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
         convolution, pool = STEMS[self.stem]
-        hidden = Conv(self.width, *convolution, name="conv1")((images - _PIXEL_MEAN) / _PIXEL_STD)
+        hidden = ((images - _PIXEL_MEAN) / _PIXEL_STD).transpose(1, 2, 0, 3)  # As `Conv` has it.
+        hidden = Conv(self.width, *convolution, name="conv1")(hidden, train)
         hidden = nn.relu(batch_norm(hidden, train, "bn1"))
         if pool:
-            padding = ((pool.padding, pool.padding),) * 2
-            hidden = nn.max_pool(hidden, (pool.size,) * 2, (pool.stride,) * 2, padding)
+            hidden = _max_pool(hidden, pool)
         for stage, count in enumerate(self.blocks):
             for index in range(count):
                 stride = 2 if stage > 0 and index == 0 else 1
                 name = f"layer{stage + 1}_{index}"
                 block = _Block(self.width * 2**stage, stride, self.bottleneck, name=name)
                 hidden = block(hidden, train)
-        return hidden.mean(axis=(1, 2))
+        return hidden.mean(axis=(0, 1))
+
+
+def _max_pool(maps: jax.Array, window: _Window) -> jax.Array:
+    """An axis at a time. On a CPU, `reduce_window` and its gradient are several times slower."""
+    size, stride, padding = window
+    edges = [(padding, padding)] * 2 + [(0, 0)] * 2
+    maps = jnp.pad(maps, edges, constant_values=-np.inf)
+    for axis in (0, 1):
+        span = maps.shape[axis] - size + 1
+        taps = (jax.lax.slice_in_dim(maps, tap, tap + span, stride, axis) for tap in range(size))
+        maps = functools.reduce(jnp.maximum, taps)
+    return maps
 
 
 def resnet18(width: int = 64, stem: str = "imagenet") -> ResNet:

@@ -1,0 +1,82 @@
+"""A 3 by 3 convolution as matrix products, with fewer multiplications (Lavin and Gray, 2016).
+
+Images and kernel move to a basis in which a tile's convolution is a pointwise product. Each
+change of basis is a product with a constant matrix, so the gradient is matrix products too.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# Where polynomials are evaluated, besides infinity. More points would lose too much precision.
+_POINTS = (0, 1, -1, 2, -0.5, 0.5, -2)
+_TILE_SIDES = range(2, len(_POINTS))
+# Up to this many pixels, one product changes the basis of both axes, and saves a pass over memory.
+_SMALL_MAP = 100
+
+
+class _Bases(NamedTuple):
+    """The changes of basis along one axis."""
+
+    pixels: np.ndarray  # [points, tiles, length]
+    kernel: np.ndarray  # [points, 3]
+    back: np.ndarray  # [points, tiles, length]
+
+
+def winograd(maps: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Maps [height, width, N, in] and a kernel [3, 3, in, out], at stride 1 and padding 1."""
+    height, width, count, channels = maps.shape
+    down, across = _bases(height), _bases(width)
+    points = len(down.kernel) * len(across.kernel)
+    weights = np.kron(down.kernel, across.kernel) @ kernel.reshape(9, -1)
+
+    def multiply(tiles: jax.Array) -> jax.Array:
+        return tiles.reshape(points, -1, channels) @ weights.reshape(points, channels, -1)
+
+    if height * width <= _SMALL_MAP:
+        pixels, back = (
+            np.einsum("ath,buw->abtuhw", *pair).reshape(-1, height * width)
+            for pair in ((down.pixels, across.pixels), (down.back, across.back))
+        )
+        products = multiply(pixels @ maps.reshape(height * width, -1))
+        return (back.T @ products.reshape(len(back), -1)).reshape(height, width, count, -1)
+
+    rows, columns = (axis.pixels.reshape(-1, axis.pixels.shape[-1]) for axis in (down, across))
+    tiles = rows @ maps.reshape(height, -1)
+    tiles = _each(columns, tiles.reshape(len(rows), width, -1))
+    (a, t, _), (b, u, _) = down.pixels.shape, across.pixels.shape
+    w = jnp.broadcast_to(weights.reshape(a, 1, b, channels, -1), (a, t, b, *kernel.shape[2:]))
+    products = tiles.reshape(a * t * b, u * count, channels) @ w.reshape(-1, *kernel.shape[2:])
+    result = _each(across.back.reshape(-1, width).T, products.reshape(a * t, b * u, -1))
+    result = down.back.reshape(-1, height).T @ result.reshape(a * t, -1)
+    return result.reshape(height, width, count, -1)
+
+
+def _each(matrix: np.ndarray, stack: jax.Array) -> jax.Array:
+    """`matrix @ stack`, spelt so that XLA transposes nothing."""
+    return jnp.broadcast_to(matrix, (len(stack), *matrix.shape)) @ stack
+
+
+@cache
+def _bases(length: int) -> _Bases:
+    side = min(_TILE_SIDES, key=lambda side: -(-length // side) * (side + 2))
+    tiles, points = -(-length // side), side + 2
+
+    def evaluation(terms: int) -> np.ndarray:
+        finite = np.vander(_POINTS[: points - 1], terms, increasing=True)
+        return np.vstack([finite, np.eye(terms)[-1]])
+
+    def on_each_tile(matrix: np.ndarray, padding: int) -> np.ndarray:
+        spread = np.zeros((points, tiles, tiles * side + 2), np.float32)
+        for tile in range(tiles):
+            spread[:, tile, tile * side :][:, : matrix.shape[1]] = matrix
+        return spread[..., padding : padding + length]
+
+    return _Bases(
+        pixels=on_each_tile(np.linalg.inv(evaluation(points)).T, padding=1),
+        kernel=evaluation(3).astype(np.float32),
+        back=on_each_tile(evaluation(side), padding=0),
+    )
