@@ -18,7 +18,8 @@ def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
     config.probe.epochs = 100
     config.finetune.augment.update(min_crop_area=0.08, flip_probability=0.5)
     if variant == "small":
-        config.data.update(conflict_ratio=0.05, train_size=10000, validation_size=2000, image_size=64)
+        config.data.update(conflict_ratio=0.05, train_size=10_000, validation_size=2000)
+        config.data.image_size = 64
         config.model.update(stem="imagenet", weights="timm/resnet18.a1_in1k")
         config.pretrain.method = "none"
         config.probe.update(epochs=10, learning_rate=1e-3, augment=False)

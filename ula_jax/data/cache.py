@@ -4,12 +4,16 @@ import hashlib
 import json
 import os
 import shutil
+import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
 import platformdirs
+
+from ula_jax.errors import UserError
 
 
 def cache_root() -> Path:
@@ -42,3 +46,23 @@ def cached_folder(name: str, recipe: Mapping[str, Any], fill: Callable[[Path], N
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
     return folder
+
+
+def cached_arrays(
+    name: str, recipe: Mapping[str, Any], make: Callable[[], dict[str, Any]]
+) -> dict[str, np.ndarray]:
+    """What `make` returns, computed once for each `recipe`. The file's checksums reveal damage."""
+    try:
+        folder = cached_folder(name, recipe, lambda new: np.savez(new / "arrays.npz", **make()))
+    except OSError as error:
+        raise UserError(
+            f"The cache {cache_root()} cannot be written: {error.strerror}. "
+            "Set ULA_CACHE_DIR to a writable folder with room to spare."
+        ) from None
+    try:
+        with (folder / "arrays.npz").open("rb") as file:
+            return dict(np.lib.npyio.NpzFile(file))
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise UserError(
+            f"The cache {folder} is damaged: {error}. Delete that folder to have it made again."
+        ) from None

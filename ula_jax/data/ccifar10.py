@@ -5,12 +5,11 @@ import hashlib
 import numpy as np
 
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.cifar10 import cached_arrays
+from ula_jax.data.cache import cached_arrays
 from ula_jax.data.colored import Digits, biased_colors, hold_out, unbiased_colors
 from ula_jax.data.corruptions import CORRUPTIONS, corrupt
 from ula_jax.data.subsets import at_most
 from ula_jax.data.types import BiasLabels, Dataset, EvaluationData, Examples, TrainingData
-from ula_jax.errors import UserError
 
 _FORMAT_VERSION = 1  # Raise it with any change to the generated data.
 
@@ -19,11 +18,6 @@ def corrupted_cifar10(
     development: Digits, test: Digits, settings: DataSettings, seed: int
 ) -> Dataset:
     """Biased training and validation sets from `development`, and an unbiased test set."""
-    if settings.validation_size >= len(development.labels):
-        raise UserError(
-            f"data.validation_size is {settings.validation_size:,}, which leaves none of the "
-            f"{len(development.labels):,} images for training. Lower it."
-        )
     recipe = {
         "version": _FORMAT_VERSION,
         "source": [_digest(development), _digest(test)],

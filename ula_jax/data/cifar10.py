@@ -8,15 +8,14 @@ import os
 import pickletools
 import re
 import tarfile
-import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ula_jax.data.cache import cache_root, cached_folder
+from ula_jax.data.cache import cached_arrays
 from ula_jax.data.colored import Digits
 from ula_jax.data.image_files import decode
 from ula_jax.errors import UserError
@@ -63,26 +62,6 @@ def read_cifar10(root: Path) -> tuple[Digits, Digits]:
         Digits(arrays["train_images"], arrays["train_labels"]),
         Digits(arrays["test_images"], arrays["test_labels"]),
     )
-
-
-def cached_arrays(
-    name: str, recipe: Mapping[str, Any], make: Callable[[], dict[str, Any]]
-) -> dict[str, np.ndarray]:
-    """What `make` returns, computed once for each `recipe`. The file's checksums reveal damage."""
-    try:
-        folder = cached_folder(name, recipe, lambda new: np.savez(new / "arrays.npz", **make()))
-    except OSError as error:
-        raise UserError(
-            f"The cache {cache_root()} cannot be written: {error.strerror}. "
-            "Set ULA_CACHE_DIR to a writable folder with room to spare."
-        ) from None
-    try:
-        with (folder / "arrays.npz").open("rb") as file:
-            return dict(np.lib.npyio.NpzFile(file))
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise UserError(
-            f"The cache {folder} is damaged: {error}. Delete that folder to have it made again."
-        ) from None
 
 
 def _find(root: Path) -> tuple[Path, list[str]] | None:

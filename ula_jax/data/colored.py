@@ -38,7 +38,12 @@ class Digits(NamedTuple):
 
 
 def hold_out(digits: Digits, size: int, rng: np.random.Generator) -> tuple[Digits, Digits]:
-    """Splits at random into the rest, and `size` digits."""
+    """Splits at random into the rest, and a validation set of `size`."""
+    if size >= len(digits.labels):
+        raise UserError(
+            f"data.validation_size is {size:,}, which leaves none of the "
+            f"{len(digits.labels):,} images for training. Lower it."
+        )
     order = rng.permutation(len(digits.labels))
     return digits.take(order[size:]), digits.take(order[:size])
 
@@ -47,11 +52,6 @@ def colored_digits(
     development: Digits, test: Digits, conflict_ratio: float, validation_size: int, seed: int
 ) -> Dataset:
     """Biased training and validation sets from `development`, and an unbiased test set."""
-    if validation_size >= len(development.labels):
-        raise UserError(
-            f"data.validation_size is {validation_size:,}, which leaves none of the "
-            f"{len(development.labels):,} digits for training. Lower it."
-        )
     # A stream each, so that no split's colours depend on another's size.
     split_rng, train_rng, validation_rng, test_rng = np.random.default_rng(seed).spawn(4)
     train, validation = hold_out(development, validation_size, split_rng)

@@ -7,18 +7,12 @@ from ula_jax.data.colored import COLORS, Digits, hold_out, paint, unbiased
 from ula_jax.data.subsets import at_most
 from ula_jax.data.systematic import seen_groups
 from ula_jax.data.types import BiasLabels, Dataset, TrainingData
-from ula_jax.errors import UserError
 
 
 def systematic_digits(
     development: Digits, test: Digits, settings: DataSettings, seed: int
 ) -> Dataset:
     """Training and validation sets in `colors_per_class` colours a digit, and a test set in all."""
-    if settings.validation_size >= len(development.labels):
-        raise UserError(
-            f"data.validation_size is {settings.validation_size:,}, which leaves none of the "
-            f"{len(development.labels):,} digits for training. Lower it."
-        )
     band_rng, split_rng, train_rng, validation_rng, test_rng = np.random.default_rng(seed).spawn(5)
     seen = seen_groups(len(COLORS), settings.colors_per_class, band_rng)
     train, validation = hold_out(development, settings.validation_size, split_rng)

@@ -4,7 +4,6 @@ Feature maps are [height, width, N, channels]. With the pixels outermost, a wind
 contiguous blocks, and a product over pixels needs no transposition.
 """
 
-import itertools
 from functools import partial
 
 import flax.linen as nn
@@ -78,13 +77,12 @@ def _unfolded(maps: jax.Array, kernel: jax.Array, stride: int, padding: int) -> 
         for side, span in zip(sides, spans, strict=True)
     )
     padded = jnp.pad(maps, ((padding, padding), (padding, padding), (0, 0), (0, 0)))
-    windows = jnp.concatenate(
-        [
-            jax.lax.slice(padded, (row, column, 0, 0), (row + spans[0], column + spans[1], *maps.shape[2:]), (stride, stride, 1, 1))
-            for row, column in itertools.product(rows, columns)
-        ],
-        axis=-1,
-    )
+
+    def tap(row: int, column: int) -> jax.Array:
+        stop = (row + spans[0], column + spans[1], *maps.shape[2:])
+        return jax.lax.slice(padded, (row, column, 0, 0), stop, (stride, stride, 1, 1))
+
+    windows = jnp.concatenate([tap(row, column) for row in rows for column in columns], axis=-1)
     taps = kernel[rows.start : rows.stop, columns.start : columns.stop]
     product = windows.reshape(-1, windows.shape[-1]) @ taps.reshape(-1, taps.shape[-1])
     return product.reshape(*windows.shape[:3], -1)

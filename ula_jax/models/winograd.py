@@ -28,31 +28,37 @@ class _Bases(NamedTuple):
 
 def winograd(maps: jax.Array, kernel: jax.Array) -> jax.Array:
     """Maps [height, width, N, in] and a kernel [3, 3, in, out], at stride 1 and padding 1."""
-    height, width, count, channels = maps.shape
+    height, width = maps.shape[:2]
     down, across = _bases(height), _bases(width)
-    points = len(down.kernel) * len(across.kernel)
     weights = np.kron(down.kernel, across.kernel) @ kernel.reshape(9, -1)
+    weights = weights.reshape(len(down.kernel), len(across.kernel), *kernel.shape[2:])
+    through = _both_axes_at_once if height * width <= _SMALL_MAP else _axis_by_axis
+    return through(maps, weights, down, across).reshape(*maps.shape[:3], -1)
 
-    def multiply(tiles: jax.Array) -> jax.Array:
-        return tiles.reshape(points, -1, channels) @ weights.reshape(points, channels, -1)
 
-    if height * width <= _SMALL_MAP:
-        pixels, back = (
-            np.einsum("ath,buw->abtuhw", *pair).reshape(-1, height * width)
-            for pair in ((down.pixels, across.pixels), (down.back, across.back))
-        )
-        products = multiply(pixels @ maps.reshape(height * width, -1))
-        return (back.T @ products.reshape(len(back), -1)).reshape(height, width, count, -1)
+def _both_axes_at_once(
+    maps: jax.Array, weights: jax.Array, down: _Bases, across: _Bases
+) -> jax.Array:
+    area, channels = maps.shape[0] * maps.shape[1], maps.shape[-1]
+    forth, back = (
+        np.einsum("ath,buw->abtuhw", *pair).reshape(-1, area)
+        for pair in ((down.pixels, across.pixels), (down.back, across.back))
+    )
+    weights = weights.reshape(-1, *weights.shape[2:])
+    tiles = (forth @ maps.reshape(area, -1)).reshape(len(weights), -1, channels)
+    return back.T @ (tiles @ weights).reshape(len(back), -1)
 
-    rows, columns = (axis.pixels.reshape(-1, axis.pixels.shape[-1]) for axis in (down, across))
-    tiles = rows @ maps.reshape(height, -1)
-    tiles = _each(columns, tiles.reshape(len(rows), width, -1))
-    (a, t, _), (b, u, _) = down.pixels.shape, across.pixels.shape
-    w = jnp.broadcast_to(weights.reshape(a, 1, b, channels, -1), (a, t, b, *kernel.shape[2:]))
-    products = tiles.reshape(a * t * b, u * count, channels) @ w.reshape(-1, *kernel.shape[2:])
-    result = _each(across.back.reshape(-1, width).T, products.reshape(a * t, b * u, -1))
-    result = down.back.reshape(-1, height).T @ result.reshape(a * t, -1)
-    return result.reshape(height, width, count, -1)
+
+def _axis_by_axis(maps: jax.Array, weights: jax.Array, down: _Bases, across: _Bases) -> jax.Array:
+    height, width, _, channels = maps.shape
+    tiles = down.pixels.reshape(-1, height) @ maps.reshape(height, -1)
+    rows = len(tiles)
+    tiles = _each(across.pixels.reshape(-1, width), tiles.reshape(rows, width, -1))
+    # Repeating the weights for each row of tiles is cheaper than sorting the tiles by point.
+    weights = jnp.repeat(weights, rows // len(weights), axis=0).reshape(-1, *weights.shape[2:])
+    products = tiles.reshape(len(weights), -1, channels) @ weights
+    result = _each(across.back.reshape(-1, width).T, products.reshape(*tiles.shape[:2], -1))
+    return down.back.reshape(-1, height).T @ result.reshape(rows, -1)
 
 
 def _each(matrix: np.ndarray, stack: jax.Array) -> jax.Array:
