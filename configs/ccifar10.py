@@ -5,10 +5,9 @@ from ml_collections import ConfigDict
 from ula_jax.config import check_variant, default_config
 
 
-def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
-    check_variant("ccifar10", variant, "small")
+def get_config(variant: str = "") -> ConfigDict:
+    check_variant("ccifar10", variant, "small", "paper")
     config = default_config()
-    config.method = method
     config.data.name = "ccifar10"
     config.model.update(backbone="resnet18", width=64, stem="cifar")
     config.pretrain.update(epochs=500, learning_rate=0.9, weight_decay=1e-4, keep_every=50)

@@ -56,9 +56,9 @@ def run(
         _log.info("The run in %s has finished already.", folder.path)
         return finished
 
+    _check_start(settings)
+    dataset = load_dataset(settings.data, settings.seed)  # First, since weights may be a download.
     backbone = load_backbone(settings.model)
-    _check_start(settings, backbone)
-    dataset = load_dataset(settings.data, settings.seed)
     check_backbone(backbone.network, dataset.training.view_shape())
     with folder.claim(settings, dataset.training.fingerprint(), backbone.fingerprint):
         _announce(settings, dataset, folder)
@@ -85,9 +85,9 @@ def run(
         return folder.write_results(results)  # Last, since it marks the run as finished.
 
 
-def _check_start(settings: Settings, backbone: Backbone) -> None:
+def _check_start(settings: Settings) -> None:
     pretrains = METHODS[settings.method].pretrains
-    if pretrains and settings.pretrain.method == "none" and backbone.weights is None:
+    if pretrains and settings.pretrain.method == "none" and not settings.model.weights:
         raise UserError(
             f"{settings.method} needs a pretrained backbone, but pretrain.method is none and "
             f"model.weights is empty. Give weights, or choose from {', '.join(PRETRAINING)}."

@@ -121,7 +121,6 @@ def test_the_source_is_chosen_and_logged(tmp_path, caplog, monkeypatch, source, 
     ("fields", "message"),
     [
         ({"source": "split_files"}, "mpi3d_real_valid_K2_seed0.npz, mpi3d_real_test_K2_seed0.npz"),
-        ({"source": "tfds"}, "data.source is tfds"),
         ({"train_size": 0, "test_size": 0}, "180,000 training, 12 validation and 54,000 test"),
     ],
 )

@@ -17,11 +17,18 @@ NETWORK = Classifier(MLP(5, 2), 3)
 IMAGES = np.random.default_rng(0).integers(256, size=(11, 4, 4, 3), dtype=np.uint8)
 
 
-def test_the_supervised_step_is_optax_adamw_on_the_adjusted_loss():
+@pytest.mark.parametrize(
+    ("optimizer", "last_rate", "theirs"),
+    [
+        ("adamw", 0.0, optax.adamw(optax.cosine_decay_schedule(0.05, 4), weight_decay=0.3)),
+        ("sgd", 0.05, optax.chain(optax.add_decayed_weights(0.3), optax.sgd(0.05, momentum=0.9))),
+    ],
+)
+def test_the_supervised_step_is_optaxs_on_the_adjusted_loss(optimizer, last_rate, theirs):
     labels, bias = np.arange(11) % 3, np.arange(11) % 2
     log_prior = jnp.log(jnp.array([[0.7, 0.1], [0.2, 0.1], [0.1, 0.8]]))
-    objective = AdjustedCrossEntropy(NETWORK, log_prior, 1.5, 0.05, 0.3, 4.0)
-    state = initial_state(NETWORK, jax.random.key(0), IMAGES)
+    objective = AdjustedCrossEntropy(NETWORK, log_prior, 1.5, 0.05, 0.3, 4.0, last_rate)
+    state = initial_state(NETWORK, jax.random.key(0), IMAGES, optimizer=optimizer)
 
     @jax.jit
     @jax.grad
@@ -29,10 +36,9 @@ def test_the_supervised_step_is_optax_adamw_on_the_adjusted_loss():
         logits = NETWORK.apply({"params": params}, IMAGES / 255) + 1.5 * log_prior[:, bias].T
         return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
 
-    adamw = optax.adamw(optax.cosine_decay_schedule(0.05, 4), weight_decay=0.3)
-    params, moments = state.params, adamw.init(state.params)
+    params, moments = state.params, theirs.init(state.params)
     for _ in range(4):
-        updates, moments = adamw.update(slope(params), moments, params)
+        updates, moments = theirs.update(slope(params), moments, params)
         params = optax.apply_updates(params, updates)
         state, _ = objective.step(state, SupervisedBatch(IMAGES, labels, bias), None)
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-5), state.params, params)

@@ -25,11 +25,6 @@ _Split = tuple[Examples, np.ndarray]  # With the colours.
 
 def read_smpi3d(root: Path, settings: DataSettings, seed: int) -> Dataset:
     """From the authors' split files in `root`/mpi3d, or else from the MPI3D archive there."""
-    if settings.source not in ("auto", "original", "split_files"):
-        raise UserError(
-            f"data.source is {settings.source}, which has no sMPI3D. Set it to auto, original or "
-            "split_files."
-        )
     found = _find_files(root)
     names = [
         f"mpi3d_real_{split}_K{settings.colors_per_class}_seed{seed}.npz"

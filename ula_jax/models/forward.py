@@ -23,7 +23,7 @@ class Weights(NamedTuple):
         return Weights({**self.params, name: part.params}, stats)
 
 
-def mode(network: nn.Module, train: bool) -> dict[str, bool]:
+def mode(network: nn.Module, train: bool) -> dict[str, Any]:
     """The keyword that tells `network` whether it is training, if it takes one."""
     return {"train": train} if "train" in inspect.signature(network.__call__).parameters else {}
 

@@ -30,7 +30,7 @@ def winograd(maps: jax.Array, kernel: jax.Array) -> jax.Array:
     """Maps [height, width, N, in] and a kernel [3, 3, in, out], at stride 1 and padding 1."""
     height, width = maps.shape[:2]
     down, across = _bases(height), _bases(width)
-    weights = np.kron(down.kernel, across.kernel) @ kernel.reshape(9, -1)
+    weights = jnp.matmul(np.kron(down.kernel, across.kernel), kernel.reshape(9, -1))
     weights = weights.reshape(len(down.kernel), len(across.kernel), *kernel.shape[2:])
     through = _both_axes_at_once if height * width <= _SMALL_MAP else _axis_by_axis
     return through(maps, weights, down, across).reshape(*maps.shape[:3], -1)

@@ -32,9 +32,7 @@ class BarlowTwinsState(NamedTuple):
 
 def barlow_twins_loss(one: jax.Array, other: jax.Array, redundancy_weight: ArrayLike) -> jax.Array:
     """A scalar for two views' embeddings [N, D], which it standardises over the batch."""
-    one, other = (
-        jax.nn.standardize(view, axis=0, epsilon=1e-5, algorithm="stable") for view in (one, other)
-    )
+    one, other = ((z - z.mean(axis=0)) * jax.lax.rsqrt(z.var(axis=0) + 1e-5) for z in (one, other))
     correlation = one.T @ other / len(one)
     diagonal = jnp.diagonal(correlation)
     redundancy = jnp.square(correlation).sum() - jnp.square(diagonal).sum()

@@ -26,6 +26,7 @@ def render_page(
     """The closing table and, for each model, its test groups and its validation curve."""
     title = escape(summary.caption(results))
     table = _row(summary.HEADER, "th") + "".join(_row(row, "td") for row in summary.rows(results))
+    notes = "".join(f"<p>{escape(note)}</p>" for note in summary.notes(results))
     sections = "".join(
         f"<h2>{escape(name)}</h2><section>{_groups(model['test']['groups'])}"
         f"{_curve(histories[stage], model['selection'])}</section>\n"
@@ -35,7 +36,7 @@ def render_page(
         '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width">'
         f"<title>{title}</title><style>{_STYLE}</style>\n"
-        f"<h1>{title}</h1><table>{table}</table>\n{sections}</html>\n"
+        f"<h1>{title}</h1><table>{table}</table>{notes}\n{sections}</html>\n"
     )
 
 

@@ -37,6 +37,17 @@ def rows(results: Mapping[str, Any]) -> list[tuple[str, ...]]:
     ]
 
 
+def notes(results: Mapping[str, Any]) -> list[str]:
+    """The paper gives the i.i.d. accuracy for its two sets of photographs."""
+    if results["dataset"] not in ("waterbirds", "celeba"):
+        return []
+    return [
+        f"{title}'s i.i.d. accuracy, with the groups weighted as in training: {accuracy:.1%}"
+        for title, _, model in compared(results)
+        if (accuracy := model["test"]["iid_accuracy"]) is not None
+    ]
+
+
 def render_summary(results: Mapping[str, Any]) -> str:
     table = [HEADER, *rows(results)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
@@ -49,4 +60,5 @@ def render_summary(results: Mapping[str, Any]) -> str:
     stages = {name: value for name, value in results["seconds"].items() if name != "total"}
     times = ", ".join(f"{name} {value:.0f} s" for name, value in stages.items() if value)
     total = results["seconds"]["total"]
-    return "\n".join([caption(results), *lines, "", f"Time: {total:.0f} s in all ({times})"])
+    timing = f"Time: {total:.0f} s in all ({times})"
+    return "\n".join([caption(results), *lines, "", *notes(results), timing])

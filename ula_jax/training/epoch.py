@@ -43,7 +43,7 @@ class EpochRunner:
         plan, keys = replicate(
             _plan_epoch(stage.key, epoch, count_rows(stage.examples), stage.batch_size)
         )
-        totals = replicate(dict.fromkeys(self._objective.metric_names, np.float32(0)))
+        totals: Any = replicate(dict.fromkeys(self._objective.metric_names, np.float32(0)))
         run = self._fused if stage.fused and not is_streamed(stage.examples) else self._singly
         state, totals = run(state, totals, plan, keys, on_progress)
         return state, {name: float(total) / len(plan) for name, total in totals.items()}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ula_jax.data.batching import take_rows
@@ -34,7 +35,7 @@ def batches(examples: Any, plan: np.ndarray) -> Iterator[Any]:
     """
     columns, structure = jax.tree.flatten(examples)
     for batch in zip(*(_column_batches(column, plan) for column in columns), strict=True):
-        yield structure.unflatten(batch)
+        yield jax.tree.unflatten(structure, batch)
 
 
 def read_ahead(source: Streamed, plan: np.ndarray | list[np.ndarray]) -> Iterator[np.ndarray]:
@@ -59,7 +60,7 @@ def blank_example(inputs: jax.Array | Streamed) -> jax.Array | np.ndarray:
 
 def _column_batches(column: jax.Array | Streamed, plan: np.ndarray) -> Iterator[jax.Array]:
     if isinstance(column, Streamed):
-        return map(replicate, read_ahead(column, plan))
+        return (jnp.asarray(replicate(images)) for images in read_ahead(column, plan))
     on_device = column if isinstance(column, jax.Array) else replicate(column)
     return (_take_rows(on_device, rows) for rows in plan)
 

@@ -1,0 +1,56 @@
+"""Runs methods over seeds and the values of one field, and prints their test accuracies."""
+
+import argparse
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from experiments.common import (
+    RESULTS,
+    machine,
+    markdown_table,
+    percent_and_spread,
+    run_summary,
+    save,
+)
+from ula_jax import pipeline
+from ula_jax.config import load_config
+from ula_jax.methods import METHODS
+
+
+def table_parser(description: str | None, config: str, seeds: int) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--config", default=config)
+    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(seeds)))
+    parser.add_argument("--workdir", type=Path, help="default: runs/table_CONFIG")
+    parser.add_argument("--out", type=Path, help="default: experiments/results/table_CONFIG.jsonl")
+    return parser
+
+
+def accuracy_table(
+    arguments: argparse.Namespace, methods: Sequence[str], field: str, columns: Mapping[str, float]
+) -> str:
+    """`columns` maps a title to a value of `field`. sLA takes the pretraining of uLA, before it."""
+    name = f"table_{Path(arguments.config.replace(':', '_')).stem}"
+    rows = []
+    for seed, value, method in itertools.product(arguments.seeds, columns.values(), methods):
+        fields = {"method": method, field: value, "seed": seed}
+        folder = (arguments.workdir or Path("runs", name)) / f"{value}-{seed}"
+        results = pipeline.run(
+            load_config(arguments.config, fields | {"baseline.enabled": False}),
+            folder / method,
+            pretraining_from=folder / "ula" if method == "sla" else None,
+        )
+        rows.append(fields | run_summary(results))
+        print(rows[-1], flush=True)
+    save(arguments.out or RESULTS / f"{name}.jsonl", machine() | {"config": arguments.config}, rows)
+
+    def cell(method: str, value: float) -> str:
+        runs = [row for row in rows if (row["method"], row[field]) == (method, value)]
+        return percent_and_spread([row["balanced"] for row in runs])
+
+    table = [
+        [METHODS[method].title, *(cell(method, value) for value in columns.values())]
+        for method in methods
+    ]
+    return markdown_table(["group-balanced, %", *columns], table)

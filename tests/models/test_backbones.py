@@ -1,0 +1,131 @@
+import huggingface_hub
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from safetensors.numpy import load_file, save_file
+
+from tests import support
+from tests.layouts.weights import blank_weights, write_weights
+from ula_jax import pipeline
+from ula_jax.config.settings import ModelSettings
+from ula_jax.errors import UserError
+from ula_jax.models import resnet18, resnet50
+from ula_jax.models.backbones import load_backbone
+from ula_jax.models.forward import initialize
+
+OWN_MODULE = """
+import flax.linen as nn
+
+class Net(nn.Module):
+    @nn.compact
+    def __call__(self, images, train=False):
+        hidden = nn.Dense(12)(images.reshape(len(images), -1))
+        hidden = nn.relu(nn.BatchNorm(not train)(hidden))
+        return nn.Dropout(0.1, deterministic=not train)(hidden)
+
+class Maps(nn.Module):
+    @nn.compact
+    def __call__(self, images):
+        return nn.Conv(2, (1, 1))(images)
+
+def number():
+    return 3
+"""
+
+
+def load(weights="", backbone="resnet18", width=2, **changes):
+    return load_backbone(
+        ModelSettings(backbone=backbone, width=width, weights=str(weights), **changes)
+    )
+
+
+@pytest.mark.parametrize(("build", "count"), [(resnet18, 11_176_512), (resnet50, 23_508_032)])
+def test_the_parameters_number_torchvisions_less_the_head(build, count):
+    assert sum(leaf.size for leaf in jax.tree.leaves(blank_weights(build()).params)) == count
+
+
+@pytest.mark.parametrize(
+    ("stem", "size", "side"), [("imagenet", 224, 56), ("cifar", 32, 34), ("mpi3d", 64, 34)]
+)
+def test_the_stems_and_the_width(stem, size, side):
+    def call(images):
+        network = resnet18(6, stem)
+        _, weights = initialize(network, jax.random.key(0), images)
+        variables = {"params": weights.params, "batch_stats": weights.stats}
+        return network.apply(variables, images, capture_intermediates=True)
+
+    features, seen = jax.eval_shape(call, jax.ShapeDtypeStruct((2, size, size, 3), "float32"))
+    assert seen["intermediates"]["layer1_0"]["__call__"][0].shape == (side, side, 2, 6)
+    assert features.shape == (2, 48)
+
+
+def test_weights_from_a_file_a_folder_or_a_name(tmp_path, monkeypatch):
+    path = write_weights(tmp_path / "model.safetensors", resnet18(2))
+    hub = {("timm/tiny.in1k", "model.safetensors"): path}
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *asked: hub[asked])
+    stored = load_file(path)
+    for source in (path, tmp_path, "timm/tiny.in1k"):
+        params, stats = load(source).weights
+        kernel = params["layer2_0"]["conv1"]["kernel"]
+        assert kernel[0, 2, 1, 3] == stored["layer2.0.conv1.weight"][3, 1, 0, 2]
+        variances = stats["layer3_0"]["downsample_1"]["var"]
+        assert_array_equal(variances, stored["layer3.0.downsample.1.running_var"])
+    with pytest.raises(UserError, match=r"(?s)Cannot get timm/other.*--config.model.weights=FILE"):
+        load("timm/other")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"width": 3}, r"has the shape \[2\]"),
+        ({"stem": "cifar"}, r"conv1.weight has the shape \[2, 3, 7, 7\]"),
+        ({"backbone": "resnet50"}, "does not fit the backbone"),
+        ({"backbone": "mlp"}, "model.weights is for resnet18 and resnet50"),
+        ({"backbone": "resnet19"}, "model.backbone must be mlp, resnet18, resnet50"),
+    ],
+)
+def test_weights_of_another_network_are_refused(tmp_path, changes, message):
+    with pytest.raises(UserError, match=message):
+        load(write_weights(tmp_path / "w.safetensors", resnet18(2)), **changes)
+
+
+def test_a_deeper_a_cut_and_a_missing_file_are_refused(tmp_path):
+    path = write_weights(tmp_path / "w.safetensors", resnet18(2))
+    save_file(load_file(path) | {"layer1.2.bn1.bias": np.zeros(2)}, path)
+    with pytest.raises(UserError, match=r"it also has layer1\.2\.bn1\.bias"):
+        load(path)
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(UserError, match="is cut short"):
+        load(path)
+    with pytest.raises(UserError, match="there is no file"):
+        load("folder/w.safetensors")
+
+
+def test_a_users_module_runs_every_stage_and_may_not_change_midway(data_root, tmp_path):
+    source, workdir = tmp_path / "net.py", tmp_path / "run"
+    source.write_text(OWN_MODULE)
+    config = support.tiny_config(data_root, {"model.backbone": f"{source}:Net"})
+    assert pipeline.run(config, workdir)["test"]["accuracy"] > 0.5
+    assert support.saved_state(workdir, "finetune", 5)["stats"]["backbone"]["BatchNorm_0"]
+    (workdir / "results.json").unlink()
+    source.write_text(OWN_MODULE.replace("relu", "gelu"))
+    with pytest.raises(UserError, match="has changed since"):
+        pipeline.run(config, workdir)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("Maps", r"returned the shape \[2, 28, 28, 2\]"), ("number", "is a int"), ("Nope", "Nope")],
+)
+def test_an_unfit_module_is_refused_before_anything_is_written(data_root, tmp_path, name, message):
+    (tmp_path / "net.py").write_text(OWN_MODULE)
+    config = support.tiny_config(data_root, {"model.backbone": f"{tmp_path / 'net.py'}:{name}"})
+    with pytest.raises(UserError, match=message):
+        pipeline.run(config, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_ula_without_pretraining_or_weights_is_refused(data_root, tmp_path):
+    with pytest.raises(UserError, match="needs a pretrained backbone"):
+        pipeline.run(support.tiny_config(data_root, {"pretrain.method": "none"}), tmp_path)

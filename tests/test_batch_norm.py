@@ -1,0 +1,115 @@
+"""Each stage reads and writes the statistics that it should."""
+
+import dataclasses
+
+import flax.linen as nn
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from tests import support
+from ula_jax import pipeline
+from ula_jax.config import settings_from
+from ula_jax.config.settings import AugmentSettings, FinetuneSettings, PretrainSettings
+from ula_jax.data.sources import load_dataset
+from ula_jax.methods.classifier import classifier_stage
+from ula_jax.methods.method import Inputs
+from ula_jax.methods.ula import proxy_logits
+from ula_jax.models.normalization import batch_norm
+from ula_jax.pretrain import PRETRAINING
+from ula_jax.training.epoch import EpochRunner
+from ula_jax.training.resident import ResidentData, Split
+
+KEY = jax.random.key(0)
+IMAGES = np.random.default_rng(0).integers(256, size=(12, 4, 4, 3), dtype=np.uint8)
+SPLIT = Split(jax.device_put(IMAGES), jax.device_put(np.arange(12) % 3))
+DATA = ResidentData(SPLIT, SPLIT, 3)
+PARAMS = {
+    "dense": {"kernel": np.float32(np.random.default_rng(1).standard_normal((48, 5)))},
+    "bn": {"scale": np.ones(5, np.float32), "bias": np.zeros(5, np.float32)},
+}
+STATS = {"bn": {"mean": np.full(5, 2, np.float32), "var": np.full(5, 9, np.float32)}}
+
+
+class Normalized(nn.Module):
+    @nn.compact
+    def __call__(self, images, train=False):
+        hidden = nn.Dense(5, use_bias=False, name="dense")(images.reshape(len(images), -1))
+        return batch_norm(hidden, train, "bn")
+
+
+def before_norm(params, images):
+    return np.float64(images).reshape(len(images), -1) @ params["dense"]["kernel"]
+
+
+def with_running_statistics(params, stats, images):
+    scaled = (before_norm(params, images) - stats["bn"]["mean"]) / np.sqrt(
+        stats["bn"]["var"] + 1e-5
+    )
+    return scaled * params["bn"]["scale"] + params["bn"]["bias"]
+
+
+def assert_moved_towards_the_batch(old, new, params, images):
+    hidden = before_norm(params, images)
+    for name, value in (("mean", hidden.mean(axis=0)), ("var", hidden.var(axis=0))):
+        assert_allclose(new["bn"][name], 0.9 * old["bn"][name] + 0.1 * value, atol=1e-5)
+
+
+@pytest.mark.parametrize(("method", "other"), [("moco", "key"), ("byol", "target")])
+def test_a_momentum_encoder_has_statistics_of_its_own(method, other):
+    settings = PretrainSettings(warmup_epochs=0, queue_size=8, projector_width=6, embedding_size=4)
+    stage = PRETRAINING[method](Normalized(), DATA, settings, 0)
+    state = stage.initial_state()
+    for field, own in ((f"{other}_params", PARAMS), (f"{other}_stats", STATS)):
+        state = state._replace(**{field: getattr(state, field) | {"backbone": own}})
+    after, _ = jax.jit(type(stage.objective).step)(stage.objective, state, SPLIT, KEY)
+    views = stage.objective.two_views(SPLIT, KEY)
+    for prefix in ("", f"{other}_"):
+        old, new = (getattr(s, f"{prefix}stats")["backbone"] for s in (state, after))
+        assert_moved_towards_the_batch(
+            old, new, getattr(state, f"{prefix}params")["backbone"], views
+        )
+
+
+def test_finetuning_continues_from_the_pretrained_statistics():
+    start = {"pretrained": PARAMS, "pretrained_stats": STATS}
+    stage = classifier_stage("f", DATA, FinetuneSettings(), 0, backbone=Normalized(), **start)
+    after, _ = stage.objective.step(stage.initial_state(), stage.examples, KEY)
+    assert_moved_towards_the_batch(STATS, after.stats["backbone"], PARAMS, IMAGES / 255)
+
+
+@pytest.mark.parametrize("views", [AugmentSettings(), FinetuneSettings.augment])
+def test_the_proxy_is_frozen_with_or_without_augmentation(views):
+    heads = []
+
+    def train(stage):
+        state, _ = EpochRunner(stage)(stage.initial_state(), 1)
+        assert state.stats is None
+        heads.append(state.params["head"])
+        return state.params
+
+    finetune = FinetuneSettings(batch_size=5, augment=views)
+    settings = dataclasses.replace(settings_from({}), finetune=finetune)
+    logits, _ = proxy_logits(Inputs(settings, DATA, Normalized(), PARAMS, None, train, STATS))
+    features = with_running_statistics(PARAMS, STATS, IMAGES / 255)
+    assert_allclose(logits, features @ heads[0]["kernel"] + heads[0]["bias"], atol=1e-5)
+
+
+def test_validation_and_test_use_the_selected_epochs_running_statistics(data_root, tmp_path):
+    config = support.tiny_config(
+        data_root, {"method": "erm", "model.backbone": f"{__file__}:Normalized"}
+    )
+    results = pipeline.run(config, tmp_path)
+    state = support.saved_state(tmp_path, "finetune", results["selection"]["epoch"])
+    backbone, head = state["params"]["backbone"], state["params"]["head"]
+    dataset = load_dataset(settings_from(config).data, 0)
+    for examples, reported in (
+        (dataset.training.validation, results["selection"]["score"]),
+        (dataset.test.examples, results["test"]["accuracy"]),
+    ):
+        features = with_running_statistics(
+            backbone, state["stats"]["backbone"], examples.images / 255
+        )
+        predicted = (features @ head["kernel"] + head["bias"]).argmax(axis=1)
+        assert reported == pytest.approx(np.mean(predicted == examples.labels))
