@@ -17,11 +17,12 @@ def get_config(variant: str = "") -> ConfigDict:
     config.probe.epochs = 100
     config.finetune.augment.update(min_crop_area=0.08, flip_probability=0.5)
     if variant == "small":
-        config.data.update(conflict_ratio=0.05, train_size=10_000, validation_size=2000)
-        config.data.image_size = 64
+        config.data.update(conflict_ratio=0.05, train_size=10_000, validation_size=1000)
+        config.data.image_size = 128
         config.model.update(stem="imagenet", weights="timm/resnet18.a1_in1k")
         config.pretrain.method = "none"
-        config.probe.update(epochs=10, learning_rate=1e-3, augment=False)
-        config.finetune.update(epochs=4, batch_size=128, learning_rate=5e-4)
+        config.probe.update(epochs=5, learning_rate=1e-2, augment=False)
+        config.finetune.update(epochs=2, batch_size=64, head_rate_factor=100.0, eta=0.9, tau=0.5)
+        config.finetune.learning_rate = config.baseline.learning_rate = 5e-5
         config.finetune.augment.min_crop_area = 0.7
     return config

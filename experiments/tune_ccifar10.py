@@ -20,17 +20,10 @@ from ula_jax.data.sources import data_root
 SEED = 100
 COLUMNS = {
     "method": "method",
-    "rate": "finetune.learning_rate",
-    "probe's rate": "probe.learning_rate",
-    "η": "finetune.eta",
-    "τ": "finetune.tau",
+    "backbone's rate": "finetune.learning_rate",
+    "head's factor": "finetune.head_rate_factor",
 }
-# None marks a field that the method ignores.
-GRID = [
-    ("erm", 5e-4, None, None, None),
-    ("ula", 5e-4, 1e-3, 1.0, 1.0),
-    ("ula", 5e-4, 1e-3, 1.5, 0.5),
-]
+GRID = [("ula", 5e-5, 100), ("erm", 5e-5, 100)]
 
 
 def write_development_data(root: Path) -> None:
@@ -58,12 +51,11 @@ def main() -> None:
 
     rows, table = [], []
     for trial in GRID:
-        pairs = zip(COLUMNS.values(), trial, strict=True)
-        fields = {"seed": SEED} | {field: value for field, value in pairs if value is not None}
+        fields = {"seed": SEED} | dict(zip(COLUMNS.values(), trial, strict=True))
         config = load_config("ccifar10:small", fields | {"data.root": arguments.workdir / "data"})
         results = pipeline.run(config, arguments.workdir / "-".join(map(str, trial)))
         rows.append(fields | run_summary(results))
-        table.append([str(value or "") for value in trial] + [f"{100 * rows[-1]['balanced']:.1f}"])
+        table.append([*map(str, trial), f"{100 * rows[-1]['balanced']:.1f}"])
         print(rows[-1], flush=True)
     save(arguments.out, machine(), rows)
     print(markdown_table([*COLUMNS, "group-balanced, %"], table))

@@ -1,4 +1,4 @@
-"""Runs that earlier releases wrote. Each archive is a finished run of `CHANGES`. Never remake one."""
+"""Each archive is a finished run of `CHANGES` that an earlier release wrote. Never remake one."""
 
 import shutil
 import tarfile

@@ -89,3 +89,18 @@ def test_the_grouping_of_steps_into_calls_changes_nothing(monkeypatch):
     together = record_epoch(1)
     monkeypatch.setattr(epoch, "_SECONDS_PER_CALL", 0)
     jax.tree.map(assert_array_equal, together, record_epoch(1))
+
+
+def test_the_heads_factor_scales_its_step_alone():
+    state, batch = initial_state(NETWORK, jax.random.key(0), IMAGES), np.arange(11) % 3
+
+    def moves(factor):
+        objective = AdjustedCrossEntropy(
+            NETWORK, jnp.zeros((3, 3)), 1.0, 0.05, 0.3, 4.0, head_rate_factor=factor
+        )
+        after, _ = objective.step(state, SupervisedBatch(IMAGES, batch, batch), None)
+        return optax.tree.sub(after.params, state.params)
+
+    plain, faster = moves(1.0), moves(8.0)
+    jax.tree.map(assert_array_equal, plain["backbone"], faster["backbone"])
+    assert_allclose(faster["head"]["kernel"], 8 * plain["head"]["kernel"], atol=1e-6)

@@ -125,6 +125,7 @@ class FinetuneSettings:
     optimizer: Annotated[str, _one_of("adamw", "sgd")] = "adamw"
     schedule: Annotated[str, _one_of("cosine", "constant")] = "cosine"
     augment: AugmentSettings = NO_AUGMENTATION
+    head_rate_factor: Positive = 1.0
 
 
 @dataclass(frozen=True)

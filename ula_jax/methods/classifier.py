@@ -101,6 +101,7 @@ def classifier_stage(
         views=settings.augment,
         framing=data.framing,
         frozen=frozen,
+        head_rate_factor=settings.head_rate_factor,
     )
     return Stage(
         name=name,

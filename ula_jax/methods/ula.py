@@ -42,6 +42,7 @@ def proxy_logits(inputs: Inputs) -> tuple[jax.Array, jax.Array]:
         settings.finetune,
         epochs=settings.probe.epochs,
         learning_rate=settings.probe.learning_rate,
+        head_rate_factor=1.0,
         augment=settings.finetune.augment if settings.probe.augment else NO_AUGMENTATION,
     )
 

@@ -71,6 +71,7 @@ class AdjustedCrossEntropy(struct.PyTreeNode):
     views: AugmentSettings = struct.field(pytree_node=False, default=NO_AUGMENTATION)
     framing: Framing = struct.field(pytree_node=False, default=AS_STORED)
     frozen: FrozenBackbone | None = None
+    head_rate_factor: float = 1.0
 
     def step(
         self, state: SupervisedState, batch: SupervisedBatch, key: jax.Array
@@ -106,6 +107,10 @@ class AdjustedCrossEntropy(struct.PyTreeNode):
             directions = optax.tree.add_scale(directions, self.weight_decay, state.params)
             state = state._replace(adam=adam)
         rate = cosine(count, self.total_steps, self.learning_rate, self.last_rate)
+        directions = {
+            **directions,
+            "head": optax.tree.scale(self.head_rate_factor, directions["head"]),
+        }
         params = jax.tree.map(lambda param, step: param - rate * step, state.params, directions)
         return state._replace(params=params)
 
