@@ -12,11 +12,11 @@ from typing import Any
 from experiments.common import RESULTS, machine, save
 
 
-def measure(config: str) -> dict[str, Any]:
+def measure(config: str, *flags: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as workdir:
         command = [sys.executable, "-m", "ula_jax.main", "--config", config, "--workdir", workdir]
         began = time.perf_counter()
-        with subprocess.Popen(command) as process:
+        with subprocess.Popen([*command, *flags]) as process:
             _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
     if status:
@@ -25,7 +25,7 @@ def measure(config: str) -> dict[str, Any]:
     return {
         "config": config,
         "seconds": round(seconds, 1),
-        "peak_gib": round(peak_bytes / 2**30, 2),
+        "peak_gib": round(peak_bytes / 2**30, 3),
     }
 
 

@@ -8,10 +8,8 @@ The images are made up and compress very well, so the real archive takes longer 
 
 import multiprocessing
 import os
-import re
 import tempfile
 import time
-import zipfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -19,35 +17,15 @@ from typing import Any
 import numpy as np
 
 from experiments import common
+from experiments.made_up import MPI3D_SHAPE, write_mpi3d
 from ula_jax.config.settings import DataSettings
 from ula_jax.data.mpi3d import read_smpi3d
-
-SHAPE = (1_036_800, 64, 64, 3)
-GROUP_SIZE = SHAPE[0] // 36
-CHUNK = 400
-
-
-def write_archive(path: Path) -> None:
-    """Every pixel of an image holds the number of its group."""
-    with (
-        zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-        archive.open("images.npy", "w", force_zip64=True) as stream,
-    ):
-        header = {"descr": "|u1", "fortran_order": False, "shape": SHAPE}
-        np.lib.format.write_array_header_1_0(stream, header)
-        for start in range(0, SHAPE[0], CHUNK):
-            stream.write(np.full((CHUNK, *SHAPE[1:]), start // GROUP_SIZE, np.uint8).tobytes())
-
-
-def peak_mib() -> int:
-    # Unlike getrusage, this does not carry over the parent's peak.
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1024
 
 
 def measure(root: Path) -> dict[str, Any]:
     """Loads the splits, then reads each image once, in random order, and checks its group."""
     os.environ["ULA_CACHE_DIR"] = os.fspath(root / "cache")
-    before, start = peak_mib(), time.perf_counter()
+    before, start = common.peak_mib(), time.perf_counter()
     data = read_smpi3d(root, DataSettings(name="smpi3d", validation_size=18_000), seed=0)
     loaded = time.perf_counter()
     splits = [
@@ -67,7 +45,7 @@ def measure(root: Path) -> dict[str, Any]:
         "read_all_seconds": round(time.perf_counter() - loaded, 1),
         "wrong_images": wrong,
         "imports_mib": before,
-        "peak_mib": peak_mib(),
+        "peak_mib": common.peak_mib(),
     }
 
 
@@ -75,13 +53,12 @@ def main() -> None:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
-        (root / "mpi3d").mkdir()
-        write_archive(root / "mpi3d" / "real.npz")
+        write_mpi3d(root)
         for cache in ("empty", "filled"):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 rows.append({"cache": cache, **pool.submit(measure, root).result()})
             print(rows[-1])
-    header = {**common.machine("numpy"), "archive_shape": SHAPE}
+    header = {**common.machine("numpy"), "archive_shape": MPI3D_SHAPE}
     common.save(common.RESULTS / "memory_mpi3d.jsonl", header, rows)
 
 

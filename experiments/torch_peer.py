@@ -1,10 +1,11 @@
-"""Our two training loops as a PyTorch user would write them, with lightly and torchvision."""
+"""Our two training loops as a PyTorch user would write them, with lightly, timm and torchvision."""
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import timm
 import torch
 from lightly.loss import NTXentLoss
 from lightly.models.modules.heads import MoCoProjectionHead
@@ -12,17 +13,25 @@ from lightly.models.utils import deactivate_requires_grad, update_momentum
 from lightly.transforms import GaussianBlur
 from lightly.utils.lars import LARS
 from PIL import Image
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchvision import transforms
 
-from ula_jax.config.settings import Settings
+from ula_jax.config.settings import AugmentSettings, Settings
 
 _CLASSES = 10
 
 
 def backbone(settings: Settings) -> nn.Module:
+    """The MLP, or timm's ResNet-18 in the channels-last layout, which is the faster on a CPU."""
+    if settings.model.backbone == "resnet18":
+        network = timm.create_model("resnet18", num_classes=0, zero_init_last=False)
+        if settings.model.stem == "cifar":
+            network.conv1, network.maxpool = nn.Conv2d(3, 64, 3, 1, 2, bias=False), nn.Identity()
+        normalize = transforms.Normalize(IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
+        return nn.Sequential(normalize, network).to(memory_format=torch.channels_last)
     layers, inputs = [nn.Flatten()], 3 * 28 * 28
     for _ in range(settings.model.depth):
         layers += [nn.Linear(inputs, settings.model.width), nn.ReLU()]
@@ -30,9 +39,13 @@ def backbone(settings: Settings) -> nn.Module:
     return nn.Sequential(*layers)
 
 
+def feature_count(settings: Settings) -> int:
+    return 512 if settings.model.backbone == "resnet18" else settings.model.width
+
+
 class MoCo:
     def __init__(self, settings: Settings) -> None:
-        recipe, width = settings.pretrain, settings.model.width
+        recipe, width = settings.pretrain, feature_count(settings)
         head = MoCoProjectionHead(width, recipe.projector_width, recipe.embedding_size)
         self.encoder = nn.Sequential(backbone(settings), head)
         self.key_encoder = copy.deepcopy(self.encoder)
@@ -68,7 +81,9 @@ class MoCo:
 class Finetuning:
     def __init__(self, settings: Settings, log_prior: np.ndarray, total_steps: int) -> None:
         recipe = settings.finetune
-        self.network = nn.Sequential(backbone(settings), nn.Linear(settings.model.width, _CLASSES))
+        self.network = nn.Sequential(
+            backbone(settings), nn.Linear(feature_count(settings), _CLASSES)
+        )
         self.offsets = recipe.eta * torch.tensor(log_prior).T
         self.optimizer = torch.optim.AdamW(
             self.network.parameters(),
@@ -101,17 +116,19 @@ class Pictures(Dataset):
         return self.transform(Image.fromarray(self.images[index])), *self.rows[index]
 
 
-def two_views(settings: Settings) -> Callable:
-    recipe = settings.pretrain.augment
-    bicubic = transforms.InterpolationMode.BICUBIC
-    view = transforms.Compose(
-        [
-            transforms.RandomResizedCrop(28, (recipe.min_crop_area, 1), interpolation=bicubic),
-            GaussianBlur(prob=recipe.blur_probability, sigmas=(0.1, 2)),
-            transforms.ToTensor(),
-        ]
+def random_view(recipe: AugmentSettings, side: int, interpolation: Image.Resampling) -> Callable:
+    crop = transforms.RandomResizedCrop(
+        side, (recipe.min_crop_area, 1), interpolation=interpolation
     )
-    return lambda image: (view(image), view(image))
+    jitter = transforms.ColorJitter(0.4, 0.4, 0.4, 0.1)
+    steps = [
+        (recipe.changes_images, crop),
+        (recipe.jitter_probability, transforms.RandomApply([jitter], recipe.jitter_probability)),
+        (recipe.grey_probability, transforms.RandomGrayscale(recipe.grey_probability)),
+        (recipe.blur_probability, GaussianBlur(prob=recipe.blur_probability, sigmas=(0.1, 2))),
+        (recipe.flip_probability, transforms.RandomHorizontalFlip(recipe.flip_probability)),
+    ]
+    return transforms.Compose([*(step for used, step in steps if used), transforms.ToTensor()])
 
 
 def epoch_function(
@@ -126,14 +143,16 @@ def epoch_function(
     step: Callable
     if task == "moco":
         step, batch_size = MoCo(settings).step, settings.pretrain.batch_size
-        dataset = Pictures(images, two_views(settings), labels)
+        view = random_view(settings.pretrain.augment, images.shape[1], Image.Resampling.BICUBIC)
+        dataset = Pictures(images, lambda image: (view(image), view(image)), labels)
     else:
         flat_prior = np.zeros((_CLASSES, _CLASSES), np.float32)
         step, batch_size = (
             Finetuning(settings, flat_prior, 10**6).step,
             settings.finetune.batch_size,
         )
-        dataset = Pictures(images, transforms.ToTensor(), labels, labels)
+        view = random_view(settings.finetune.augment, images.shape[1], Image.Resampling.BILINEAR)
+        dataset = Pictures(images, view, labels, labels)
     if task == "finetune_tensors":
         classes = torch.tensor(labels).long()
         floats = torch.tensor(images).permute(0, 3, 1, 2).contiguous() / 255

@@ -19,6 +19,7 @@ from ula_jax.report.summary import render_summary
 SHRUNK = {
     "data.verify_checksums": False,
     "model.width": 2,
+    "pretrain.learning_rate": 1e-3,  # Three steps leave no time to warm up.
     **dict.fromkeys(["pretrain.epochs", "probe.epochs", "finetune.epochs"], 1),
     **dict.fromkeys(["pretrain.batch_size", "finetune.batch_size", "pretrain.queue_size"], 16),
     **dict.fromkeys(["pretrain.projector_width", "pretrain.embedding_size"], 8),

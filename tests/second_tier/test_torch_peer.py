@@ -3,12 +3,17 @@
 import jax
 import numpy as np
 import pytest
+from flax.traverse_util import flatten_dict
 from numpy.testing import assert_allclose
 
 from ula_jax.config import load_config, settings_from
 from ula_jax.data.augment import augment, sample_views
 from ula_jax.methods.classifier import Adjustment, classifier_stage
-from ula_jax.models import MLP
+from ula_jax.models import MLP, resnet18
+from ula_jax.models.forward import apply_training, initialize
+from ula_jax.models.pretrained import torch_name
+from ula_jax.pretrain.barlow_twins import barlow_twins_loss
+from ula_jax.pretrain.byol import byol_loss
 from ula_jax.pretrain.moco import moco_stage
 from ula_jax.training.resident import ResidentData, Split
 
@@ -88,3 +93,49 @@ def test_the_benchmarks_operation_count_is_what_pytorch_counts(torch):
     with FlopCounterMode(display=False) as counter:
         torch_peer.MoCo(SETTINGS).step(torch.rand(2, 256, 3, 28, 28), torch.zeros(256).long())
     assert_allclose(speed_cmnist.moco_step_flops(SETTINGS), counter.get_total_flops(), rtol=1e-3)
+
+
+def test_a_resnet_in_training_has_timms_features_gradients_and_statistics(torch):
+    from experiments import torch_peer
+
+    network, images = resnet18(64, "cifar"), np.float32(IMAGES[:8] / 255)
+    _, weights = jax.jit(initialize, static_argnums=0)(network, jax.random.key(0), images)
+    peer = torch_peer.backbone(settings_from(load_config("ccifar10"))).double()
+    tensors = dict(peer[1].named_parameters()) | dict(peer[1].named_buffers())
+
+    def by_torch_name(tree):
+        return {
+            torch_name(place): np.array(leaf.transpose(3, 2, 0, 1) if leaf.ndim == 4 else leaf)
+            for place, leaf in flatten_dict(tree).items()
+        }
+
+    for name, values in by_torch_name(weights.params).items():
+        tensors[name].data = torch.tensor(values).double()
+    slope = np.random.default_rng(0).standard_normal((8, 512))
+    theirs = peer(torch.tensor(images).double().permute(0, 3, 1, 2))
+    theirs.backward(torch.tensor(slope))
+
+    def loss(params):
+        features, stats = apply_training(network, weights._replace(params=params), images, None)
+        return (features * slope).sum(), (features, stats)
+
+    grads, (features, stats) = jax.jit(jax.grad(loss, has_aux=True))(weights.params)
+    assert_allclose(features, theirs.detach(), atol=1e-3)
+    # PyTorch's running variance divides by one less than the count, which is 128 in the last maps.
+    for name, values in by_torch_name(stats).items():
+        assert_allclose(values, tensors[name], rtol=1 / 128, atol=1e-4)
+    # Rounding flips a few ReLUs, so gradients agree in norm and not entry by entry.
+    for name, values in by_torch_name(grads).items():
+        expected = tensors[name].grad.numpy()
+        assert np.linalg.norm(values - expected) < 0.03 * np.linalg.norm(expected), name
+
+
+def test_byols_and_barlow_twins_losses_are_lightlys(torch):
+    from lightly.loss import BarlowTwinsLoss, NegativeCosineSimilarity
+
+    one, noise = np.random.default_rng(0).standard_normal((2, 32, 16), np.float32)
+    pair = torch.tensor(one), torch.tensor(one + noise)
+    assert_allclose(
+        byol_loss(one, one + noise).mean(), 2 + 2 * NegativeCosineSimilarity()(*pair), 1e-5
+    )
+    assert_allclose(barlow_twins_loss(one, one + noise, 0.02), BarlowTwinsLoss(0.02)(*pair), 1e-5)

@@ -1,0 +1,129 @@
+"""Times our epochs beside PyTorch's and a plain matrix product.
+
+The contenders take turns, so that a busy spell slows them alike. Times are warm, and leave out
+validation and checkpoints on both sides.
+"""
+
+import itertools
+import multiprocessing
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from experiments.common import usable_cores
+from ula_jax.config import Settings
+from ula_jax.data.types import Examples, TrainingData
+from ula_jax.methods.classifier import classifier_stage
+from ula_jax.models.backbones import load_backbone
+from ula_jax.pretrain.moco import moco_stage
+from ula_jax.training.epoch import EpochRunner
+from ula_jax.training.mesh import replicate
+from ula_jax.training.resident import to_device
+
+_MATRIX_SIZE = 2048
+_peer_epoch: Callable[[], object]  # Lives in the peer's process.
+
+
+def seconds(function: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    function()
+    return time.perf_counter() - began
+
+
+def our_epoch(task: str, settings: Settings, examples: Examples) -> Callable[[], None]:
+    data = to_device(TrainingData(examples, examples, 10))
+    backbone = load_backbone(settings.model).network
+    if task == "moco":
+        stage = moco_stage(backbone, data, settings.pretrain, seed=0)
+    else:
+        stage = classifier_stage("finetune", data, settings.finetune, 0, backbone=backbone)
+    run_epoch, state, numbers = (
+        EpochRunner(stage),
+        replicate(stage.initial_state()),
+        itertools.count(),
+    )
+
+    def epoch() -> None:
+        nonlocal state
+        state, _ = run_epoch(state, next(numbers))
+
+    epoch()
+    return epoch
+
+
+def matrix_rate() -> float:
+    """The float32 operations per second of a large product: the better of JAX and NumPy."""
+    host = np.random.default_rng(0).standard_normal((_MATRIX_SIZE,) * 2, dtype=np.float32)
+    device = jax.device_put(host)
+    products = (lambda: (device @ device).block_until_ready(), lambda: host @ host)
+    fastest = min(statistics.median(seconds(product) for _ in range(7)) for product in products)
+    return 2 * _MATRIX_SIZE**3 / fastest
+
+
+def _prepare_peer(
+    task: str, settings: Settings, examples: Examples, trial_steps: int
+) -> dict[str, Any]:
+    """Keeps the fastest split of the cores into threads and loader workers.
+
+    With no `trial_steps`, for a network that dwarfs its loader, every core gets a thread.
+    """
+    from experiments.torch_peer import epoch_function
+
+    def first(steps: int | None, threads: int, workers: int) -> Callable[[], None]:
+        rows = slice(steps and steps * 256)
+        images, labels = examples.images[rows], examples.labels[rows]
+        return epoch_function(task, settings, images, labels, threads, workers)
+
+    def trial(split: tuple[int, int]) -> float:
+        epoch = first(trial_steps, *split)
+        return min(seconds(epoch) for _ in range(2))
+
+    cores = usable_cores()
+    counts = sorted({1, max(1, cores // 2), cores})
+    splits = itertools.product(counts, [0, *counts])
+    threads, workers = min(splits, key=trial) if trial_steps else (cores, 1)
+    global _peer_epoch
+    _peer_epoch = first(None, threads, workers)
+    _peer_epoch()
+    return {"peer_threads": threads, "peer_workers": workers}
+
+
+def _time_peer() -> float:
+    return seconds(_peer_epoch)
+
+
+def compare(
+    task: str,
+    settings: Settings,
+    examples: Examples,
+    rounds: int,
+    trial_steps: int,
+    step_flops: int | None = None,
+) -> dict[str, Any]:
+    """A round is an epoch of `examples`. `trial_steps` sizes the trials that tune the peer."""
+    ours, steps = our_epoch(task, settings, examples), len(examples) // 256
+    # A fresh process, since the loader's workers must not be forked from one that runs JAX.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as peer:
+        row = peer.submit(_prepare_peer, task, settings, examples, trial_steps).result()
+        timings = [
+            (matrix_rate(), seconds(ours), peer.submit(_time_peer).result()) for _ in range(rounds)
+        ]
+    rates, our_seconds, peer_seconds = np.array(timings).T
+    figures = {
+        "our_ms_per_step": 1e3 * our_seconds / steps,
+        "peer_ms_per_step": 1e3 * peer_seconds / steps,
+        "speedup": peer_seconds / our_seconds,
+    }
+    if step_flops:
+        figures["matrix_gflops"] = rates / 1e9
+        figures["share_of_matrix_rate"] = steps * step_flops / our_seconds / rates
+    print(f"{task}, {rounds} rounds of {steps} steps, {row}")
+    for name, values in figures.items():
+        print(f"  {name}: {np.median(values):.2f} ({values.min():.2f} to {values.max():.2f})")
+    rounded = {name: values.round(3).tolist() for name, values in figures.items()}
+    return {"task": task, "steps": steps, **row, **rounded}

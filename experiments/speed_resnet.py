@@ -1,0 +1,40 @@
+"""Times ResNet-18's MoCo and fine-tuning as `ccifar10` has them. Needs the `peers` extra.
+
+The images are random, since their content does not affect the time.
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+import numpy as np
+
+from experiments.common import RESULTS, machine, save
+from experiments.speed import compare
+from ula_jax.config import load_config, settings_from
+from ula_jax.data.types import Examples
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--steps", type=int, default=2, help="in a round")
+    parser.add_argument("--stem", choices=["cifar", "imagenet"], default="cifar")
+    parser.add_argument("--out", type=Path, default=RESULTS / "speed_resnet.jsonl")
+    arguments = parser.parse_args()
+
+    settings = settings_from(load_config("ccifar10", {"model.stem": arguments.stem}))
+    rng, count = np.random.default_rng(0), 256 * arguments.steps
+    images = rng.integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
+    examples = Examples(images, rng.integers(10, size=count, dtype=np.int32))
+    rows = [
+        compare(task, settings, examples, arguments.rounds, trial_steps=0)
+        for task in ("finetune", "moco")
+    ]
+    allocator = {name: value for name, value in os.environ.items() if name.startswith("MALLOC_")}
+    header = machine("torch", "torchvision", "timm", "lightly") | {"stem": arguments.stem}
+    save(arguments.out, header | allocator, rows)
+
+
+if __name__ == "__main__":
+    main()
