@@ -24,5 +24,6 @@ def get_config(variant: str = "") -> ConfigDict:
         config.probe.update(epochs=5, learning_rate=1e-2, augment=False)
         config.finetune.update(epochs=2, batch_size=64, head_rate_factor=100.0, eta=0.9, tau=0.5)
         config.finetune.learning_rate = config.baseline.learning_rate = 5e-5
-        config.finetune.augment.min_crop_area = 0.7
+        config.finetune.freeze_statistics = True
+        config.finetune.augment.min_crop_area = 1.0
     return config

@@ -6,6 +6,7 @@ and its seed is none of those that the docs report. Stop it at any time; it cont
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,8 @@ def main() -> None:
     arguments = parser.parse_args()
     write_development_data(arguments.workdir / "data")
 
-    rows, table = [], []
+    rows: list[dict[str, Any]] = []
+    table = []
     for trial in GRID:
         fields = {"seed": SEED} | dict(zip(COLUMNS.values(), trial, strict=True))
         config = load_config("ccifar10:small", fields | {"data.root": arguments.workdir / "data"})

@@ -79,6 +79,23 @@ def test_finetuning_continues_from_the_pretrained_statistics():
     assert_moved_towards_the_batch(STATS, after.stats["backbone"], PARAMS, IMAGES / 255)
 
 
+def test_finetuning_can_keep_the_pretrained_statistics():
+    start, settings = (
+        {"pretrained": PARAMS, "pretrained_stats": STATS},
+        FinetuneSettings(freeze_statistics=True),
+    )
+    stage = classifier_stage("f", DATA, settings, 0, backbone=Normalized(), **start)
+    before = stage.initial_state()
+    after, metrics = stage.objective.step(before, stage.examples, KEY)
+    jax.tree.map(assert_array_equal, after.stats["backbone"], STATS)
+    assert (after.params["backbone"]["dense"]["kernel"] != PARAMS["dense"]["kernel"]).all()
+    head = before.params["head"]
+    logits = with_running_statistics(PARAMS, STATS, IMAGES / 255) @ head["kernel"] + head["bias"]
+    assert_allclose(
+        metrics["loss"], -jax.nn.log_softmax(logits)[np.arange(12), SPLIT.labels].mean(), 1e-5
+    )
+
+
 @pytest.mark.parametrize("views", [AugmentSettings(), FinetuneSettings.augment])
 def test_the_proxy_is_frozen_with_or_without_augmentation(views):
     heads = []

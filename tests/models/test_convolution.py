@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -23,7 +25,6 @@ def by_definition(maps, kernel, slope, stride, padding):
     return result, to_padded[padding:, padding:][: maps.shape[0], : maps.shape[1]], to_kernel
 
 
-@pytest.mark.parametrize("train", [False, True])
 @settings(max_examples=8)
 @given(
     height=st.integers(1, 20),
@@ -36,7 +37,7 @@ def by_definition(maps, kernel, slope, stride, padding):
 @example(height=2, width=65, window=(3, 1, 1))
 @example(height=2, width=3, window=(3, 2, 1))
 @example(height=9, width=8, window=(7, 2, 3))
-def test_values_and_gradients(train, height, width, window):
+def test_values_and_gradients(height, width, window):
     size, stride, padding = window
     rng = np.random.default_rng(0)
     sides = [(side + 2 * padding - size) // stride + 1 for side in (height, width)]
@@ -47,12 +48,17 @@ def test_values_and_gradients(train, height, width, window):
 
     @jax.jit
     def ours(maps, kernel):
-        result, back = jax.vjp(lambda *both: convolve(*both, stride, padding, train), maps, kernel)
-        return result, *back(slope)
+        results = []
+        for train in (False, True):
+            call = partial(convolve, stride=stride, padding=padding, train=train)
+            results.append((call(maps, kernel), *jax.vjp(call, maps, kernel)[1](slope)))
+        return results
 
     expected = by_definition(maps, kernel, slope, stride, padding)
-    for found, wanted in zip(ours(maps, kernel), expected, strict=True):
-        assert_allclose(found, wanted, atol=(5e-5 if train else 2e-6) * np.abs(wanted).max())
+    evaluating, training = ours(maps, kernel)
+    assert_allclose(evaluating[0], expected[0], atol=2e-6 * np.abs(expected[0]).max())
+    for found, wanted in zip(evaluating + training, expected * 2, strict=True):
+        assert_allclose(found, wanted, atol=5e-5 * np.abs(wanted).max())
 
 
 @pytest.mark.parametrize(("platform", "native"), [("cpu", False), ("cuda", True), ("tpu", True)])

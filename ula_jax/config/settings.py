@@ -126,6 +126,7 @@ class FinetuneSettings:
     schedule: Annotated[str, _one_of("cosine", "constant")] = "cosine"
     augment: AugmentSettings = NO_AUGMENTATION
     head_rate_factor: Positive = 1.0
+    freeze_statistics: bool = False
 
 
 @dataclass(frozen=True)

@@ -102,6 +102,7 @@ def classifier_stage(
         framing=data.framing,
         frozen=frozen,
         head_rate_factor=settings.head_rate_factor,
+        freeze_statistics=settings.freeze_statistics,
     )
     return Stage(
         name=name,

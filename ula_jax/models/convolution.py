@@ -5,6 +5,7 @@ contiguous blocks, and a product over pixels needs no transposition.
 """
 
 from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -37,25 +38,36 @@ class Conv(nn.Module):
 def convolve(
     maps: jax.Array, kernel: jax.Array, stride: int, padding: int, train: bool
 ) -> jax.Array:
-    """The kernel is [size, size, in, out]. On a CPU, `train` trades a digit or two for speed."""
+    """The kernel is [size, size, in, out].
+
+    On a CPU, `train` gives up a digit or two for speed, and so does taking a gradient.
+    """
+    on_cpu = _by_products if train else _precise
     return jax.lax.platform_dependent(
         maps,
         kernel,
-        cpu=partial(_on_cpu, stride=stride, padding=padding, train=train),
-        default=partial(_direct, stride=stride, padding=padding),
+        cpu=lambda *operands: on_cpu(*operands, stride, padding),
+        default=lambda *operands: _direct(*operands, stride, padding),
     )
 
 
-def _on_cpu(
-    maps: jax.Array, kernel: jax.Array, stride: int, padding: int, train: bool
-) -> jax.Array:
-    size, side = len(kernel), max(maps.shape[:2])
-    if train and (size, stride, padding) == (3, 1, 1) and 1 < side <= _LARGEST_WINOGRAD_MAP:
+def _by_products(maps: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
+    side = max(maps.shape[:2])
+    if (len(kernel), stride, padding) == (3, 1, 1) and 1 < side <= _LARGEST_WINOGRAD_MAP:
         return winograd(maps, kernel)
+    return _unfolded(maps, kernel, stride, padding)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(2, 3))
+def _precise(maps: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
     # XLA's forward pass is fast, unless the map is no larger than the kernel.
-    if train or size == 1 or side <= size:
-        return _unfolded(maps, kernel, stride, padding)
-    return _direct(maps, kernel, stride, padding)
+    is_fast = 1 < len(kernel) < max(maps.shape[:2])
+    return (_direct if is_fast else _unfolded)(maps, kernel, stride, padding)
+
+
+@_precise.defjvp
+def _precise_slope(stride: int, padding: int, operands: Any, slopes: Any) -> Any:
+    return jax.jvp(partial(_by_products, stride=stride, padding=padding), operands, slopes)
 
 
 def _direct(maps: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:

@@ -72,6 +72,7 @@ class AdjustedCrossEntropy(struct.PyTreeNode):
     framing: Framing = struct.field(pytree_node=False, default=AS_STORED)
     frozen: FrozenBackbone | None = None
     head_rate_factor: float = 1.0
+    freeze_statistics: bool = struct.field(pytree_node=False, default=False)
 
     def step(
         self, state: SupervisedState, batch: SupervisedBatch, key: jax.Array
@@ -83,7 +84,11 @@ class AdjustedCrossEntropy(struct.PyTreeNode):
         inputs = self.frozen(inputs) if self.frozen else inputs
 
         def loss(params: Params) -> tuple[jax.Array, tuple[Any, Metrics]]:
-            logits, stats = apply_training(self.network, Weights(params, state.stats), inputs, key)
+            weights = Weights(params, state.stats)
+            if self.freeze_statistics:
+                logits, stats = apply_frozen(self.network, weights, inputs), state.stats
+            else:
+                logits, stats = apply_training(self.network, weights, inputs, key)
             mean = logit_adjusted_loss(
                 logits, batch.labels, batch.offset_index, self.log_prior, self.eta
             ).mean()
