@@ -21,8 +21,8 @@ def get_config(variant: str = "") -> ConfigDict:
         config.data.image_size = 128
         config.model.update(stem="imagenet", weights="timm/resnet18.a1_in1k")
         config.pretrain.method = "none"
-        config.probe.update(epochs=5, learning_rate=1e-2, augment=False)
-        config.finetune.update(epochs=2, batch_size=64, head_rate_factor=100.0, eta=0.9, tau=0.5)
+        config.probe.update(epochs=40, learning_rate=1e-3, augment=False)
+        config.finetune.update(epochs=2, batch_size=64, head_rate_factor=300.0, eta=0.9, tau=0.25)
         config.finetune.learning_rate = config.baseline.learning_rate = 5e-5
         config.finetune.freeze_statistics = True
         config.finetune.augment.min_crop_area = 1.0

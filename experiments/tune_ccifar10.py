@@ -1,4 +1,4 @@
-"""The grid from which the defaults of configs/ccifar10.py:small were chosen.
+"""The trials from which the defaults of configs/ccifar10.py:small were chosen.
 
 It never uses the test set. 5,000 of CIFAR-10's training images are set aside to stand in for it,
 and its seed is none of those that the docs report. Stop it at any time; it continues.
@@ -6,11 +6,10 @@ and its seed is none of those that the docs report. Stop it at any time; it cont
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from experiments.common import RESULTS, machine, markdown_table, run_summary, save
+from experiments.common import RESULTS, machine, run_summary, save
 from ula_jax import pipeline
 from ula_jax.config import load_config
 from ula_jax.config.settings import DataSettings
@@ -19,12 +18,8 @@ from ula_jax.data.colored import hold_out
 from ula_jax.data.sources import data_root
 
 SEED = 100
-COLUMNS = {
-    "method": "method",
-    "backbone's rate": "finetune.learning_rate",
-    "head's factor": "finetune.head_rate_factor",
-}
-GRID = [("ula", 5e-5, 100), ("erm", 5e-5, 100)]
+# Both methods choose among the same learning rates.
+TRIALS = [("ula", 1.5e-5), ("erm", 5e-5), ("ula", 5e-5), ("erm", 1.5e-5)]
 
 
 def write_development_data(root: Path) -> None:
@@ -50,17 +45,21 @@ def main() -> None:
     arguments = parser.parse_args()
     write_development_data(arguments.workdir / "data")
 
-    rows: list[dict[str, Any]] = []
-    table = []
-    for trial in GRID:
-        fields = {"seed": SEED} | dict(zip(COLUMNS.values(), trial, strict=True))
-        config = load_config("ccifar10:small", fields | {"data.root": arguments.workdir / "data"})
-        results = pipeline.run(config, arguments.workdir / "-".join(map(str, trial)))
-        rows.append(fields | run_summary(results))
-        table.append([*map(str, trial), f"{100 * rows[-1]['balanced']:.1f}"])
+    rows = []
+    for method, rate in TRIALS:
+        fields = {
+            "method": method,
+            "finetune.learning_rate": rate,
+            "baseline.learning_rate": rate,
+            "baseline.enabled": False,
+            "seed": SEED,
+            "data.root": arguments.workdir / "data",
+        }
+        config = load_config("ccifar10:small", fields)
+        results = pipeline.run(config, arguments.workdir / f"{method}-{rate}")
+        rows.append({"method": method, "learning_rate": rate} | run_summary(results))
         print(rows[-1], flush=True)
-    save(arguments.out, machine(), rows)
-    print(markdown_table([*COLUMNS, "group-balanced, %"], table))
+    save(arguments.out, machine() | {"seed": SEED}, rows)
 
 
 if __name__ == "__main__":

@@ -70,7 +70,7 @@ def checked_value(name: str, value: Any) -> Any:
     try:
         converted = _convert(kind, value)
     except (ValueError, KeyError, OverflowError):
-        legal = "".join(f" ({rule.wording})" for rule in rules if kind is not float)
+        legal = "".join(f" ({rule.wording})" for rule in rules)
         example = ", written like 0.05" if kind is float else legal
         raise UserError(f"{name} must be {_KINDS[kind]}{example}, not {value!r}.") from None
     for rule in rules:

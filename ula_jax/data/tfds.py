@@ -158,8 +158,8 @@ def _open_splits(root: Path, name: str, splits: Sequence[str]) -> list[_Split]:
         import tensorflow_datasets as tfds
     except ImportError as error:
         raise UserError(
-            f"Reading {folder} needs the extra `tfds` ({error}). Install it with "
-            "`pip install 'ula-jax[tfds]'`, or in a clone with `pip install '.[tfds]'`."
+            f"Reading {folder} needs the extra `tfds` ({error}). In a clone of ula-jax, "
+            "install it with `pip install '.[tfds]'`."
         ) from None
     # With a version and whole metadata, TFDS builds its reader from the files alone. Without
     # them, it turns to its own code, which asks Google Cloud Storage for the metadata.
