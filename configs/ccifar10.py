@@ -5,9 +5,10 @@ from ml_collections import ConfigDict
 from ula_jax.config import check_variant, default_config
 
 
-def get_config(variant: str = "") -> ConfigDict:
+def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
     check_variant("ccifar10", variant, "small", "paper")
     config = default_config()
+    config.method = method
     config.data.name = "ccifar10"
     config.model.update(backbone="resnet18", width=64, stem="cifar")
     config.pretrain.update(epochs=500, learning_rate=0.9, weight_decay=1e-4, keep_every=50)
@@ -21,9 +22,13 @@ def get_config(variant: str = "") -> ConfigDict:
         config.data.image_size = 128
         config.model.update(stem="imagenet", weights="timm/resnet18.a1_in1k")
         config.pretrain.method = "none"
-        config.probe.update(epochs=40, learning_rate=1e-3, augment=False)
-        config.finetune.update(epochs=2, batch_size=64, head_rate_factor=300.0, eta=0.9, tau=0.25)
-        config.finetune.learning_rate = config.baseline.learning_rate = 5e-5
-        config.finetune.freeze_statistics = True
-        config.finetune.augment.min_crop_area = 1.0
+        config.probe.update(epochs=40, learning_rate=3e-3, augment=False)
+        config.finetune.update(freeze_backbone=True, epochs=5, batch_size=64, eta=0.9, tau=0.5)
+        config.finetune.update(learning_rate=3e-3, weight_decay=0.3)
+        config.finetune.augment.update(min_crop_area=1.0, flip_probability=0.0)
+        # uLA's best settings would handicap ERM.
+        config.baseline.update(learning_rate=3e-2, weight_decay=0.0)
+        if method == "erm":
+            config.finetune.learning_rate = config.baseline.learning_rate
+            config.finetune.weight_decay = config.baseline.weight_decay
     return config

@@ -6,6 +6,7 @@ and its seed is none of those that the docs report. Stop it at any time; it cont
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +19,25 @@ from ula_jax.data.colored import hold_out
 from ula_jax.data.sources import data_root
 
 SEED = 100
-# Both methods choose among the same learning rates.
-TRIALS = [("ula", 1.5e-5), ("erm", 5e-5), ("ula", 5e-5), ("erm", 1.5e-5)]
+WHOLE_BACKBONE = {
+    "probe.learning_rate": 1e-3,
+    "finetune.freeze_backbone": False,
+    "finetune.freeze_statistics": True,
+    "finetune.head_rate_factor": 300,
+    "finetune.epochs": 2,
+    "finetune.tau": 0.25,
+    "finetune.augment.flip_probability": 0.5,
+}
+# The method, the rate, the decay, and other changes to the config.
+TRIALS: list[tuple[str, float, float, dict[str, Any]]] = [
+    ("ula", 3e-3, 0.3, {}),
+    ("erm", 3e-3, 0.3, {}),
+    ("erm", 1e-2, 0.0, {}),
+    ("erm", 3e-2, 0.0, {}),
+    ("ula", 1.5e-5, 0.0, WHOLE_BACKBONE),
+    ("ula", 5e-5, 0.0, WHOLE_BACKBONE | {"finetune.eta": 0.7}),
+    ("erm", 5e-5, 0.0, WHOLE_BACKBONE),
+]
 
 
 def write_development_data(root: Path) -> None:
@@ -43,21 +61,16 @@ def main() -> None:
     parser.add_argument("--workdir", type=Path, default=Path("runs/tune_ccifar10"))
     parser.add_argument("--out", type=Path, default=RESULTS / "tune_ccifar10.jsonl")
     arguments = parser.parse_args()
-    write_development_data(arguments.workdir / "data")
+    root = arguments.workdir / "data"
+    write_development_data(root)
 
     rows = []
-    for method, rate in TRIALS:
-        fields = {
-            "method": method,
-            "finetune.learning_rate": rate,
-            "baseline.learning_rate": rate,
-            "baseline.enabled": False,
-            "seed": SEED,
-            "data.root": arguments.workdir / "data",
-        }
-        config = load_config("ccifar10:small", fields)
+    for method, rate, decay, changes in TRIALS:
+        trial = {"method": method, "finetune.learning_rate": rate, "finetune.weight_decay": decay}
+        fields = {"baseline.learning_rate": rate, "seed": SEED, "data.root": root}
+        config = load_config("ccifar10:small", trial | changes | fields)
         results = pipeline.run(config, arguments.workdir / f"{method}-{rate}")
-        rows.append({"method": method, "learning_rate": rate} | run_summary(results))
+        rows.append(trial | changes | run_summary(results))
         print(rows[-1], flush=True)
     save(arguments.out, machine() | {"seed": SEED}, rows)
 

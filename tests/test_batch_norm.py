@@ -87,7 +87,7 @@ def test_finetuning_can_keep_the_pretrained_statistics():
     stage = classifier_stage("f", DATA, settings, 0, backbone=Normalized(), **start)
     before = stage.initial_state()
     after, metrics = stage.objective.step(before, stage.examples, KEY)
-    jax.tree.map(assert_array_equal, after.stats["backbone"], STATS)
+    jax.tree.map(np.testing.assert_array_equal, after.stats["backbone"], STATS)
     assert (after.params["backbone"]["dense"]["kernel"] != PARAMS["dense"]["kernel"]).all()
     head = before.params["head"]
     logits = with_running_statistics(PARAMS, STATS, IMAGES / 255) @ head["kernel"] + head["bias"]

@@ -92,6 +92,12 @@ def _check_start(settings: Settings) -> None:
             f"{settings.method} needs a pretrained backbone, but pretrain.method is none and "
             f"model.weights is empty. Give weights, or choose from {', '.join(PRETRAINING)}."
         )
+    trains_erm = not pretrains or settings.baseline.enabled
+    if settings.finetune.freeze_backbone and trains_erm and not settings.model.weights:
+        raise UserError(
+            "ERM does not pretrain, so finetune.freeze_backbone would keep a random backbone. "
+            "Give model.weights, or run without ERM (see method and baseline.enabled)."
+        )
 
 
 def _train_and_test(
@@ -108,26 +114,29 @@ def _train_and_test(
         last = trainer.run(build(backbone.network, data, settings.pretrain, settings.seed, weights))
         weights = Weights(last.params, last.stats).part("backbone")
 
-    params, stats = replicate(weights or Weights(None))
+    pretrained = replicate(weights or Weights(None))
     inputs = Inputs(
         settings=settings,
         data=data,
         backbone=backbone.network,
-        pretrained=params,
-        pretrained_stats=stats,
+        pretrained=pretrained.params,
+        pretrained_stats=pretrained.stats,
         bias_labels=dataset.bias_labels if method.uses_bias_labels else None,
         train=lambda stage: trainer.run(stage).params,
     )
     stage = dataclasses.replace(method.final_stage(inputs), name=stage_name)
     selected = trainer.run(stage)
+    classifier = Weights(selected.params, selected.stats)
+    if settings.finetune.freeze_backbone:
+        classifier = classifier.with_part("backbone", pretrained)
 
     assert stage.select_by is not None
     test = evaluate(
         Classifier(backbone.network, data.num_classes),
-        selected.params,
+        classifier.params,
         dataset.test,
         stage.batch_size,
-        stats=selected.stats,
+        stats=classifier.stats,
         framing=data.framing,
         workers=settings.data.workers,
         training_groups=dataset.bias_labels.training_groups(

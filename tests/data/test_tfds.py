@@ -130,7 +130,7 @@ def test_a_broken_file_is_named(root, name, damage):
 def test_without_the_package_the_extra_is_named(prepared, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
     assert tfds.has_tfds(prepared, "mnist")
-    with pytest.raises(UserError, match=r"ula-jax\[tfds\]"):
+    with pytest.raises(UserError, match=r"pip install .*\[tfds\]"):
         tfds.read_tfds_arrays(prepared, "mnist")
 
 

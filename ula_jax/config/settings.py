@@ -127,6 +127,7 @@ class FinetuneSettings:
     augment: AugmentSettings = NO_AUGMENTATION
     head_rate_factor: Positive = 1.0
     freeze_statistics: bool = False
+    freeze_backbone: bool = False
 
 
 @dataclass(frozen=True)

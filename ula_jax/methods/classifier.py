@@ -1,19 +1,20 @@
 """Builds the stages that train a classifier: the probe, and each method's fine-tuning."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import numpy as np
 
-from ula_jax.config.settings import FinetuneSettings
+from ula_jax.config.settings import AugmentSettings, FinetuneSettings
 from ula_jax.data.batching import batch_shape
 from ula_jax.groups import group_accuracy
 from ula_jax.methods.method import Inputs
 from ula_jax.models import Classifier
 from ula_jax.models.forward import Weights
 from ula_jax.training.epoch import loops_quickly
-from ula_jax.training.feed import blank_example
+from ula_jax.training.feed import blank_example, is_streamed
 from ula_jax.training.inference import accuracy, predictions
 from ula_jax.training.mesh import replicate
 from ula_jax.training.resident import ResidentData
@@ -40,17 +41,31 @@ def adjusted_finetuning(inputs: Inputs, adjustment: Adjustment | None) -> Stage:
 
     Without an adjustment, it selects by accuracy.
     """
-    return classifier_stage(
-        "finetune",
+    settings, recipe = inputs.settings, inputs.settings.finetune
+    select_by = settings.selection.criterion if adjustment else "accuracy"
+    build = partial(classifier_stage, "finetune", adjustment=adjustment, select_by=select_by)
+    if recipe.freeze_backbone:
+        data, frozen = head_inputs(inputs, recipe.augment)
+        return build(data, recipe, settings.seed, backbone=None, frozen=frozen)
+    return build(
         inputs.data,
-        inputs.settings.finetune,
-        inputs.settings.seed,
+        recipe,
+        settings.seed,
         backbone=inputs.backbone,
         pretrained=inputs.pretrained,
         pretrained_stats=inputs.pretrained_stats,
-        adjustment=adjustment,
-        select_by=inputs.settings.selection.criterion if adjustment else "accuracy",
     )
+
+
+def head_inputs(
+    inputs: Inputs, views: AugmentSettings
+) -> tuple[ResidentData, FrozenBackbone | None]:
+    """What a head alone trains on: images and the backbone to pass them through, or features."""
+    if views.changes_images or is_streamed(inputs.data.train):
+        weights = Weights(inputs.pretrained, inputs.pretrained_stats)
+        return inputs.data, FrozenBackbone(inputs.backbone, weights)
+    # Every epoch would compute the same features, and there is room to keep them.
+    return inputs.features, None
 
 
 def classifier_stage(

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import flax.linen as nn
 
 from ula_jax.config.settings import Settings
 from ula_jax.data.types import BiasLabels
-from ula_jax.training.resident import ResidentData
+from ula_jax.training.inference import outputs
+from ula_jax.training.resident import ResidentData, Split
 from ula_jax.training.stage import Params, Stage
 
 
@@ -34,6 +36,17 @@ class Inputs:
     bias_labels: BiasLabels | None
     train: Callable[[Stage], Params]
     pretrained_stats: Any = None
+
+    @cached_property
+    def features(self) -> ResidentData:
+        """`data`, with the pretrained backbone's features in place of the images."""
+        data, batch_size = self.data, self.settings.finetune.batch_size
+        params, stats = self.pretrained, self.pretrained_stats
+        train, validation = (
+            Split(outputs(self.backbone, params, images, batch_size, stats, data.framing), labels)
+            for images, labels in (data.train, data.validation)
+        )
+        return ResidentData(train, validation, data.num_classes)
 
 
 @dataclass(frozen=True)

@@ -2,22 +2,23 @@
 
 import dataclasses
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from ula_jax.config.settings import NO_AUGMENTATION
 from ula_jax.groups import soft_confusion
 from ula_jax.losses import log_conditional
-from ula_jax.methods.classifier import Adjustment, adjusted_finetuning, classifier_stage
+from ula_jax.methods.classifier import (
+    Adjustment,
+    adjusted_finetuning,
+    classifier_stage,
+    head_inputs,
+)
 from ula_jax.methods.method import Inputs, Method
 from ula_jax.models import Classifier
 from ula_jax.models.forward import Weights
-from ula_jax.training.feed import is_streamed
 from ula_jax.training.inference import outputs
-from ula_jax.training.resident import ResidentData, Split
 from ula_jax.training.stage import Stage
-from ula_jax.training.supervised import FrozenBackbone
 
 
 def final_stage(inputs: Inputs) -> Stage:
@@ -36,7 +37,7 @@ def final_stage(inputs: Inputs) -> Stage:
 
 def proxy_logits(inputs: Inputs) -> tuple[jax.Array, jax.Array]:
     """Fits the probe on the frozen backbone. Returns its training and validation logits."""
-    settings, data = inputs.settings, inputs.data
+    settings = inputs.settings
     # The probe shares fine-tuning's optimiser, batch size and weight decay.
     recipe = dataclasses.replace(
         settings.finetune,
@@ -45,29 +46,16 @@ def proxy_logits(inputs: Inputs) -> tuple[jax.Array, jax.Array]:
         head_rate_factor=1.0,
         augment=settings.finetune.augment if settings.probe.augment else NO_AUGMENTATION,
     )
-
-    def on_both_splits(network: nn.Module, weights: Weights, data: ResidentData) -> list[Split]:
-        params, stats = weights
-        return [
-            Split(outputs(network, params, rows, recipe.batch_size, stats, data.framing), labels)
-            for rows, labels in (data.train, data.validation)
-        ]
-
-    frozen: FrozenBackbone | None = None
-    backbone = Weights(inputs.pretrained, inputs.pretrained_stats)
-    if recipe.augment.changes_images or is_streamed(data.train):
-        frozen = FrozenBackbone(inputs.backbone, backbone)
-    else:  # Every epoch would compute the same features, and there is room to keep them.
-        train, validation = on_both_splits(inputs.backbone, backbone, data)
-        data = ResidentData(train, validation, data.num_classes)
-
+    data, frozen = head_inputs(inputs, recipe.augment)
     stage = classifier_stage("probe", data, recipe, settings.seed, backbone=None, frozen=frozen)
     head = Weights(inputs.train(stage))
+    params, stats = head.with_part("backbone", frozen.weights) if frozen else head
     proxy = Classifier(frozen.network if frozen else None, data.num_classes)
-    train, validation = on_both_splits(
-        proxy, head.with_part("backbone", backbone) if frozen else head, data
+    train, validation = (
+        jnp.asarray(outputs(proxy, params, split.inputs, recipe.batch_size, stats, data.framing))
+        for split in (data.train, data.validation)
     )
-    return jnp.asarray(train.inputs), jnp.asarray(validation.inputs)
+    return train, validation
 
 
 METHOD = Method(title="uLA", pretrains=True, uses_bias_labels=False, final_stage=final_stage)

@@ -46,8 +46,8 @@ def convolve(
     return jax.lax.platform_dependent(
         maps,
         kernel,
-        cpu=lambda *operands: on_cpu(*operands, stride, padding),
-        default=lambda *operands: _direct(*operands, stride, padding),
+        cpu=lambda maps, kernel: on_cpu(maps, kernel, stride, padding),
+        default=lambda maps, kernel: _direct(maps, kernel, stride, padding),
     )
 
 
