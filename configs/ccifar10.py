@@ -1,4 +1,15 @@
-"""Corrupted CIFAR-10: each class usually comes with one of ten corruptions."""
+"""Corrupted CIFAR-10: each class usually comes with one of ten corruptions.
+
+    python -m ula_jax.main --config=configs/ccifar10.py:small [--config.method=erm]
+
+The default has the paper's sizes, needs an accelerator, and has not been run. The paper's tuned
+rates were not published, so it takes those of the authors' example script.
+
+`ccifar10:small` takes about five minutes on two CPU cores. It has 30,000 training images at 5%,
+enlarged to 128 px, and an ImageNet ResNet-18 in place of pretraining. It fine-tunes the head alone,
+which gave uLA a better result than the few epochs of the whole network that two cores allow.
+docs/results.md has both.
+"""
 
 from ml_collections import ConfigDict
 
@@ -18,7 +29,7 @@ def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
     config.probe.epochs = 100
     config.finetune.augment.update(min_crop_area=0.08, flip_probability=0.5)
     if variant == "small":
-        config.data.update(conflict_ratio=0.05, train_size=10_000, validation_size=1000)
+        config.data.update(conflict_ratio=0.05, train_size=30_000, validation_size=2000)
         config.data.image_size = 128
         config.model.update(stem="imagenet", weights="timm/resnet18.a1_in1k")
         config.pretrain.method = "none"

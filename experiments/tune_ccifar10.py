@@ -19,6 +19,7 @@ from ula_jax.data.colored import hold_out
 from ula_jax.data.sources import data_root
 
 SEED = 100
+SHARED = {"seed": SEED, "data.train_size": 10_000, "data.validation_size": 1000}
 WHOLE_BACKBONE = {
     "probe.learning_rate": 1e-3,
     "finetune.freeze_backbone": False,
@@ -67,12 +68,12 @@ def main() -> None:
     rows = []
     for method, rate, decay, changes in TRIALS:
         trial = {"method": method, "finetune.learning_rate": rate, "finetune.weight_decay": decay}
-        fields = {"baseline.learning_rate": rate, "seed": SEED, "data.root": root}
+        fields = SHARED | {"baseline.learning_rate": rate, "data.root": root}
         config = load_config("ccifar10:small", trial | changes | fields)
         results = pipeline.run(config, arguments.workdir / f"{method}-{rate}")
         rows.append(trial | changes | run_summary(results))
         print(rows[-1], flush=True)
-    save(arguments.out, machine() | {"seed": SEED}, rows)
+    save(arguments.out, machine() | SHARED, rows)
 
 
 if __name__ == "__main__":
