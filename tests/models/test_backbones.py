@@ -12,7 +12,7 @@ from ula_jax.config.settings import ModelSettings
 from ula_jax.errors import UserError
 from ula_jax.models import resnet18, resnet50
 from ula_jax.models.backbones import load_backbone
-from ula_jax.models.forward import initialize
+from ula_jax.models.forward import apply_frozen, apply_training, initialize
 
 OWN_MODULE = """
 import flax.linen as nn
@@ -112,6 +112,22 @@ def test_a_users_module_runs_every_stage_and_may_not_change_midway(data_root, tm
     source.write_text(OWN_MODULE.replace("relu", "gelu"))
     with pytest.raises(UserError, match="has changed since"):
         pipeline.run(config, workdir)
+
+
+@pytest.mark.parametrize(
+    "flag", ["train", "training", "is_training", "deterministic", "use_running_average"]
+)
+def test_each_usual_name_of_the_flag_switches_batch_norm(tmp_path, flag):
+    running = f"not {flag}" if "train" in flag else flag
+    source = OWN_MODULE.replace("train=False", flag).replace("not train", running)
+    (tmp_path / "net.py").write_text(source)
+    network = load(backbone=f"{tmp_path / 'net.py'}:Net").network
+    key, images = jax.random.key(0), np.arange(6.0).reshape(2, 1, 1, 3)
+    _, weights = initialize(network, key, images)
+    _, stats = apply_training(network, weights, images, key)
+    assert stats["BatchNorm_0"]["mean"].all()
+    frozen = [apply_frozen(network, weights, images[:count])[0] for count in (1, 2)]
+    np.testing.assert_allclose(*frozen, atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,15 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 
+# The names that Flax modules give the flag, and its value during training.
+_WHEN_TRAINING = {
+    "train": True,
+    "training": True,
+    "is_training": True,
+    "deterministic": False,
+    "use_running_average": False,
+}
+
 
 class Weights(NamedTuple):
     """A network's parameters, and its batch statistics if it has any."""
@@ -24,8 +33,9 @@ class Weights(NamedTuple):
 
 
 def mode(network: nn.Module, train: bool) -> dict[str, Any]:
-    """The keyword that tells `network` whether it is training, if it takes one."""
-    return {"train": train} if "train" in inspect.signature(network.__call__).parameters else {}
+    """The keywords that tell `network` whether it is training, of those that it takes."""
+    taken = inspect.signature(network.__call__).parameters
+    return {name: train == value for name, value in _WHEN_TRAINING.items() if name in taken}
 
 
 def initialize(network: nn.Module, key: jax.Array, inputs: jax.Array) -> tuple[Any, Weights]:
