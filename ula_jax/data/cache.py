@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import shutil
 import zipfile
@@ -14,6 +15,8 @@ import numpy as np
 import platformdirs
 
 from ula_jax.errors import UserError
+
+_log = logging.getLogger(__name__)
 
 
 def cache_root() -> Path:
@@ -52,8 +55,13 @@ def cached_arrays(
     name: str, recipe: Mapping[str, Any], make: Callable[[], dict[str, Any]]
 ) -> dict[str, np.ndarray]:
     """What `make` returns, computed once for each `recipe`. The file's checksums reveal damage."""
+
+    def fill(new: Path) -> None:
+        _log.info("Preparing %s in %s, once", name, new.parent)
+        np.savez(new / "arrays.npz", **make())
+
     try:
-        folder = cached_folder(name, recipe, lambda new: np.savez(new / "arrays.npz", **make()))
+        folder = cached_folder(name, recipe, fill)
     except OSError as error:
         raise UserError(
             f"The cache {cache_root()} cannot be written: {error.strerror}. "

@@ -59,7 +59,7 @@ def image_files(folder: Path, names: Sequence[str], size: tuple[int, int]) -> La
                 faults.append(f"  {name} {_in_words(error)}\n")
     if faults:
         raise UserError(
-            f"{num_faults:,} of {len(names):,} images in {folder} cannot be used:\n"
+            f"{num_faults:,} of {len(names):,} images checked in {folder} cannot be used:\n"
             + "".join(faults)
             + ("  ...\n" if num_faults > len(faults) else "")
             + "Download or unpack the data set again, and check that the disk is not full."

@@ -1,6 +1,7 @@
 """From the `model` settings to a backbone."""
 
 import hashlib
+import logging
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from ula_jax.models.pretrained import find_weights, read_weights
 from ula_jax.models.resnet import ResNet, resnet18, resnet50
 from ula_jax.models.user_module import load_module
 
+_log = logging.getLogger(__name__)
 _RESNETS = {"resnet18": resnet18, "resnet50": resnet50}
 
 
@@ -32,8 +34,11 @@ def load_backbone(settings: ModelSettings) -> Backbone:
     if not isinstance(backbone.network, ResNet):
         raise UserError(
             f"model.weights is for resnet18 and resnet50, but model.backbone is "
-            f"{settings.backbone}. Pass --config.model.weights= to start from random weights."
+            f"{settings.backbone}. Pass --config.model.weights= to start from random weights, "
+            "with --config.pretrain.method=moco and --config.finetune.freeze_backbone=false "
+            "unless the config has those."
         )
+    _log.info("Loading the weights %s", settings.weights)
     path = find_weights(settings.weights)
     return Backbone(backbone.network, read_weights(path, backbone.network), _fingerprint(path))
 

@@ -31,7 +31,9 @@ def load_module(spec: str) -> tuple[nn.Module, Path]:
         hash(backbone)  # As `jit` will. A field that holds a list fails here.
     except Exception as error:  # The file is the user's program, and may raise anything.
         raise UserError(
-            f"model.backbone: loading {spec} failed with {type(error).__name__}: {error}"
+            f"model.backbone: loading {spec} failed with {type(error).__name__}: {error}\n"
+            "The name has to be a Flax Linen module, or a class or a function that gives one "
+            "when called without arguments."
         ) from error
     if not isinstance(backbone, nn.Module):
         raise UserError(f"model.backbone: {spec} is a {type(backbone).__name__}. {_CONTRACT}")
