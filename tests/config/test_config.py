@@ -38,9 +38,8 @@ def test_each_method_gets_its_own_tuning_unless_a_field_is_set():
 
 def test_the_docs_list_every_field():
     page = (support.REPOSITORY / "docs" / "settings.md").read_text(encoding="utf-8")
-    first_cells = "".join(
-        re.findall(r"^\| (`[a-z].*?) \|", page.partition("## Fields")[2], flags=re.MULTILINE)
-    )
+    fields = page.partition("## Fields")[2].partition("\n## ")[0]
+    first_cells = "".join(re.findall(r"^\| (`[a-z].*?) \|", fields, flags=re.MULTILINE))
     assert set(re.findall("`(.*?)`", first_cells)) == set(flatten(dataclasses.asdict(Settings())))
 
 
