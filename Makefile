@@ -12,7 +12,7 @@ demo: $(VENV)/.has-demo
 	$(BIN)/python -m ula_jax.main --config=configs/demo.py
 
 test: $(VENV)/.has-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n logical --maxprocesses 4 --dist worksteal
 
 test-second-tier: $(VENV)/.has-dev $(VENV)/.has-peers
 	$(BIN)/python -m pytest -m second_tier

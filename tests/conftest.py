@@ -9,6 +9,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    # Workers and subprocesses share a GPU.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # The first tier's networks are tiny, so optimising them takes longer than running them.
+    if config.option.markexpr != "second_tier":
+        flags = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+        os.environ.setdefault("XLA_FLAGS", flags)
+
+
 @pytest.fixture(autouse=True)
 def _no_real_data(request, monkeypatch, tmp_path_factory):
     """The first tier may neither download nor find the user's own data."""

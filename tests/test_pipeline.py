@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests import reference, support
 from ula_jax import pipeline
-from ula_jax.config import load_config, settings_from
+from ula_jax.config import settings_from
 from ula_jax.data.sources import load_dataset
 from ula_jax.data.types import BiasLabels, EvaluationData, Examples
 from ula_jax.errors import UserError
@@ -196,8 +196,11 @@ def test_pretraining_made_with_other_settings_is_not_copied(data_root, finished_
         pipeline.run(config, tmp_path, pretraining_from=finished_run)
 
 
-def test_on_the_demos_real_digits_ula_leads_erm_by_far(tmp_path):
-    results = pipeline.run(load_config("demo"), tmp_path)
+@pytest.mark.slow
+def test_on_the_demos_real_digits_ula_leads_erm_by_far(tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")  # A new process, with the optimiser that users have.
+    support.python("-m", "ula_jax.main", "--config=demo", f"--workdir={tmp_path}")
+    results = support.results(tmp_path)
     ula, erm = (
         model["test"]["group_balanced_accuracy"] for model in (results, results["baseline"])
     )
