@@ -37,9 +37,15 @@ def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
         config.finetune.update(freeze_backbone=True, epochs=5, batch_size=64, eta=0.9, tau=0.5)
         config.finetune.update(learning_rate=3e-3, weight_decay=0.3)
         config.finetune.augment.update(min_crop_area=1.0, flip_probability=0.0)
-        # uLA's best settings would handicap ERM.
+        # uLA's best settings would handicap the other methods.
         config.baseline.update(learning_rate=3e-2, weight_decay=0.0)
-        if method == "erm":
+        if method in (
+            "dfa",
+            "masktune",
+        ):  # These need more than a head. The rate is untuned.
+            config.finetune.update(freeze_backbone=False, epochs=2, learning_rate=5e-5)
+            config.finetune.weight_decay = 0.0
+        elif method not in ("ula", "sla", "ula_plus"):
             config.finetune.learning_rate = config.baseline.learning_rate
             config.finetune.weight_decay = config.baseline.weight_decay
     return config

@@ -38,9 +38,10 @@ def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
 
     # uLA's best settings would handicap the methods that it is compared with.
     config.baseline.learning_rate = 2e-3
-    if method == "erm":
+    if method == "sla":
+        config.finetune.eta = 1.0
+    elif method not in ("ula", "ula_plus"):
         config.finetune.learning_rate = config.baseline.learning_rate
         config.finetune.weight_decay = config.baseline.weight_decay
-    elif method == "sla":
-        config.finetune.eta = 1.0
+        config.search = {"finetune": {"learning_rate": "log 0.0002 to 0.02"}}
     return config

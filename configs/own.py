@@ -14,9 +14,9 @@ from ml_collections import ConfigDict
 from ula_jax.config import default_config
 
 
-def get_config() -> ConfigDict:
+def get_config(*, method: str = "ula_plus") -> ConfigDict:
     config = default_config()
-    config.method = "ula_plus"
+    config.method = method
     config.data.update(name="own", enlargement=4.0)
     config.model.update(backbone="resnet18", width=64, weights="auto")
     config.pretrain.update(method="none", epochs=20, batch_size=64, queue_size=1024)
@@ -25,6 +25,7 @@ def get_config() -> ConfigDict:
     config.pretrain.augment.update(min_crop_area=0.35, flip_probability=0.5)
     config.probe.update(epochs=10, learning_rate=3e-3)
     config.finetune.update(epochs=5, batch_size=32, learning_rate=2e-5, head_rate_factor=30.0)
-    config.finetune.freeze_backbone = config.finetune.freeze_statistics = True
+    config.finetune.freeze_statistics = True
+    config.finetune.freeze_backbone = method not in ("dfa", "masktune")  # These have to train it.
     config.baseline.update(enabled=True, learning_rate=config.finetune.learning_rate)
     return config

@@ -15,18 +15,20 @@ import jax
 import numpy as np
 from jax.sharding import AbstractMesh, Mesh
 
-from ula_jax import pipeline
 from ula_jax.config import Settings
 from ula_jax.data import celeba, mpi3d
 from ula_jax.data.batching import count_rows
 from ula_jax.data.types import AS_STORED, Framing
+from ula_jax.fitting import Fitting
 from ula_jax.methods import METHODS, method, ula, ula_plus
 from ula_jax.models.backbones import Backbone, build_network, computing_in, weights_source
 from ula_jax.models.forward import Weights, initialize
+from ula_jax.startup import Started
 from ula_jax.survey.heads import Recipe, Task, scaling_of
 from ula_jax.survey.search import Head
 from ula_jax.training import epoch, features, feed, mesh, resident
 from ula_jax.training.feed import Streamed, blank_example, is_streamed
+from ula_jax.training.loop import Outcome
 from ula_jax.training.resident import ResidentData, Split
 from ula_jax.training.stage import Stage
 
@@ -101,7 +103,8 @@ def training_steps(
     def train(stage: Stage) -> Any:
         state = jax.eval_shape(stage.initial_state)
         steps.append(_stage_step(stage, state, data))
-        return _zeros(Weights(state.params, getattr(state, "stats", None)))
+        weights = _zeros(Weights(state.params, getattr(state, "stats", None)))
+        return Outcome(weights.params, {}, weights.stats, lambda _: weights)
 
     def layer_outputs(network: nn.Module, weights: Weights, splits: Any, framing: Framing) -> Any:
         blank = blank_example(splits[0])
@@ -118,13 +121,14 @@ def training_steps(
         return np.zeros((len(inputs), data.num_classes), np.float32)
 
     weights = _blank_weights(network) if weights_source(settings.model) else None
-    started: Any = None, data, Backbone(network, weights), SimpleNamespace(run=train)
+    trainer: Any = SimpleNamespace(run=train)
+    started = Started(mock.sentinel.no_dataset, data, Backbone(network, weights), trainer)
     with (
         mock.patch.object(method, "layer_outputs", layer_outputs),
         mock.patch.object(ula, "outputs", logits),
         mock.patch.object(ula_plus, "survey", _blank_survey),
     ):
-        train(METHODS[settings.method].final_stage(pipeline._inputs(started, settings)))
+        train(METHODS[settings.method].final_stage(Fitting(started, settings).inputs))
     return [*steps, *_gather(steps, settings, data)]
 
 

@@ -15,7 +15,8 @@ import jax
 from ula_jax import __version__
 from ula_jax.config import load_config, settings_from
 from ula_jax.config.loading import shipped_configs
-from ula_jax.config.parsing import flatten
+from ula_jax.config.parsing import SEARCH, flatten, pinned
+from ula_jax.config.ranges import parse_seeds
 from ula_jax.errors import Preempted, UserError
 from ula_jax.storage.places import place
 from ula_jax.training.hardware import keep_compiled_programs
@@ -30,6 +31,11 @@ examples:
   %(prog)s photos --workdir=runs/photos
   %(prog)s --config=demo
   %(prog)s --config=cmnist:paper --config.method=erm --config.seed=1"""
+_SWEEP_EXAMPLES = """\
+examples:
+  %(prog)s --config=cmnist --trials=64 --workdir=runs/sweep --seeds=5
+  %(prog)s --config=cmnist --trials=16 --config.search.finetune.eta="1 to 2"
+  %(prog)s --config=cmnist --trials=8 --config.method=lff --config.selection.rule=true_groups"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -56,6 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     _describe_run(command("audit", "find and show the shortcut, without a final model"))
     _describe_train(command("train", "train a model on your data, or run a config"))
+    _describe_sweep(command("sweep", "search a config's hyperparameters, and test the winner"))
     predict = command_on_run("predict", "classify images with a trained model")
     predict.add_argument("images", metavar="IMAGES", nargs="+", type=place, help="files or folders")
     _describe_reading(predict, "FILE.csv")
@@ -83,6 +90,27 @@ def _describe_train(parser: argparse.ArgumentParser) -> None:
     _describe_run(parser)
     parser.description = "Train, select an epoch and test. The same command continues a run."
     parser.epilog, parser.formatter_class = _TRAIN_EXAMPLES, argparse.RawDescriptionHelpFormatter
+    _describe_seeds(parser, "the run")
+
+
+def _describe_sweep(parser: argparse.ArgumentParser) -> None:
+    _describe_run(parser)
+    parser.usage = _RUN_USAGE.replace("[DATA]", "[DATA] --trials=N")
+    parser.epilog, parser.formatter_class = _SWEEP_EXAMPLES, argparse.RawDescriptionHelpFormatter
+    parser.add_argument("--trials", metavar="N", type=int, default=64, help="in all (default: 64)")
+    parser.add_argument(
+        "--storage", metavar="URL", help="a database that workers on several machines share"
+    )
+    parser.add_argument(
+        "--sampler", type=str.lower, default="random", help="random (default) or tpe"
+    )
+    _describe_seeds(parser, "the winner")
+
+
+def _describe_seeds(parser: argparse.ArgumentParser, what: str) -> None:
+    parser.add_argument(
+        "--seeds", help=f"repeat {what}, and print mean and spread: a count, or 1,2,3, or 1-3"
+    )
 
 
 def _describe_run(parser: argparse.ArgumentParser) -> None:
@@ -112,10 +140,10 @@ def _describe_skipping(parser: argparse.ArgumentParser) -> None:
 def _execute(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
     try:
         with _stopping_on_ctrl_c(), _logging_to_stderr():
-            others, overrides = _split_overrides(sys.argv[1:] if argv is None else argv)
+            others, overrides = split_overrides(sys.argv[1:] if argv is None else argv)
             arguments, unknown = parser.parse_known_args(others)
             keep_compiled_programs()
-            if arguments.command in ("train", "audit"):
+            if arguments.command in ("train", "audit", "sweep"):
                 _run_config(arguments, overrides, unknown)
             else:
                 _use_run(arguments, overrides, unknown)
@@ -149,7 +177,7 @@ def _leave_the_other_hosts(error: Exception) -> NoReturn:
     os._exit(_HOST_LOST)  # An orderly exit would wait for that host.
 
 
-def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+def split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """Takes out `--config.FIELD=VALUE` and `--config.FIELD VALUE`, whose names are open-ended."""
     others, overrides, arguments = [], {}, iter(argv)
     for argument in arguments:
@@ -177,17 +205,34 @@ def _run_config(
         raise UserError("One of these is required: --config=NAME, or your DATA. See --help.")
     own = {"data.name": "own", "data.root": arguments.data} if arguments.data else {}
     skipping = {"data.skip_unreadable": "true"} if arguments.skip_unreadable else {}
-    config = load_config(arguments.config or "own", overrides | own | skipping)
+    ranges = _ranges(arguments.command, overrides)
+    config = load_config(arguments.config or "own", ranges | overrides | own | skipping)
     settings = settings_from(config)
+    options = {k: v for k, v in vars(arguments).items() if k in ("trials", "storage", "sampler")}
+    if getattr(arguments, "seeds", None) is not None:
+        options["seeds"] = parse_seeds(arguments.seeds, settings.seed)
     if arguments.show_config:
         for name, value in flatten(dataclasses.asdict(settings)).items():
             print(f"{name} = {value!r}")
+        if arguments.command == "sweep":
+            from ula_jax.search.space import space_as_text, space_of
+
+            for name, text in space_as_text(space_of(config)).items():
+                print(f"{SEARCH}{name} = {text!r}")
         return
 
     # Flax and Orbax take seconds to load, which help and typing mistakes should not wait for.
     from ula_jax import commands
 
-    getattr(commands, arguments.command)(config, arguments.workdir)
+    getattr(commands, arguments.command)(config, arguments.workdir, **options)
+
+
+def _ranges(command: str, overrides: dict[str, str]) -> dict[str, str]:
+    if command == "sweep":
+        return pinned(overrides)
+    if ranged := [name for name in overrides if name.startswith(SEARCH)]:
+        raise UserError(f"{_OVERRIDE}{ranged[0]} is for `ula sweep`.")
+    return {}
 
 
 def _use_run(arguments: argparse.Namespace, overrides: dict[str, str], unknown: list[str]) -> None:

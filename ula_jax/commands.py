@@ -4,6 +4,7 @@ import dataclasses
 import json
 import logging
 import sys
+from collections.abc import Sequence
 
 from ml_collections import ConfigDict
 
@@ -18,6 +19,8 @@ from ula_jax.model import load
 from ula_jax.report.files import write_report
 from ula_jax.report.spreadsheet import csv_text
 from ula_jax.report.summary import render_scores, render_summary, render_verdict
+from ula_jax.search.repeats import repeat
+from ula_jax.search.tables import render_ranking, render_repeats
 from ula_jax.storage.places import Place, make_folder, place, same_file
 from ula_jax.training import hosts
 from ula_jax.training.run_folder import RunFolder, default_workdir
@@ -27,11 +30,32 @@ _PREDICTION_COLUMNS = ("path", "prediction", "confidence")
 _SKIP = "--skip-unreadable"
 
 
-def train(config: ConfigDict, workdir: str | None) -> None:
-    folder = workdir or default_workdir(settings_from(config))
-    results = pipeline.run(config, folder)
+def train(config: ConfigDict, workdir: str | None, seeds: Sequence[int] | None = None) -> None:
+    folder = workdir or f"{default_workdir(settings_from(config))}{'-seeds' if seeds else ''}"
+    if seeds:
+        table = render_repeats(repeat(config, folder, seeds))
+    else:
+        table = render_summary(pipeline.run(config, folder))
     if hosts.is_first():
-        print(f"\n{render_summary(results)}\nFiles: {place(folder)}")
+        print(f"\n{table}\nFiles: {place(folder)}")
+
+
+def sweep(
+    config: ConfigDict,
+    workdir: str | None,
+    trials: int,
+    storage: str | None,
+    sampler: str,
+    seeds: Sequence[int] | None = None,
+) -> None:
+    from ula_jax.search import sweep as sweeps  # Only this command needs Optuna.
+
+    folder = workdir or sweeps.default_folder(config, sampler)
+    record = sweeps.sweep(config, folder, trials, storage=storage, sampler=sampler)
+    print(f"\n{render_ranking(record)}\n\n{render_summary(record['results'])}", flush=True)
+    if seeds:
+        print(f"\n{render_repeats(sweeps.repeat_winner(config, folder, record, seeds))}")
+    print(f"Files: {place(folder)}, and the winner's in {place(folder) / 'best'}")
 
 
 def audit(config: ConfigDict, workdir: str | None) -> None:

@@ -20,7 +20,7 @@ from ula_jax.data.own import as_pixels
 from ula_jax.data.sources import load_dataset
 from ula_jax.data.types import Framing
 from ula_jax.errors import UserError
-from ula_jax.models import Classifier
+from ula_jax.models import Classifier, Twin
 from ula_jax.models.backbones import build_network, load_backbone
 from ula_jax.models.forward import Weights, initialize
 from ula_jax.models.stored import read_stored_weights, weights_as_bytes
@@ -112,6 +112,7 @@ def save(model: Model, settings: ModelSettings, folder: RunFolder) -> None:
         "input_shape": model.input_shape,
         "framing": model.framing._asdict(),
         "model": dataclasses.asdict(settings),
+        "twin": isinstance(model.network.backbone, Twin),
     }
     folder.write_json("model.json", description)
 
@@ -125,6 +126,10 @@ def load(run: str | os.PathLike[str] | Place, *, baseline: bool = False) -> Mode
 def _baseline(folder: RunFolder, selected: Model) -> Model:
     if "baseline" not in selected.results:
         raise UserError(f"{folder.path} has no ERM baseline, which takes baseline.enabled=true.")
+    if isinstance(twin := selected.network.backbone, Twin):
+        single = Classifier(twin.intrinsic, len(selected.classes))
+        like = _weight_shapes(single, selected.input_shape, selected.framing)
+        selected = dataclasses.replace(selected, network=single, weights=like)
     epoch, weights = selected.results["baseline"]["selection"]["epoch"], selected.weights
     settings, stored = folder.settings(), Checkpoints(folder.checkpoints("baseline"))
     if not settings.finetune.freeze_backbone:
@@ -142,7 +147,9 @@ def _selected(folder: RunFolder) -> Model:
     if described is None:
         return _from_checkpoints(folder, results)
     settings = settings_from({"model": described["model"]}).model
-    network = Classifier(_stored_backbone(settings, folder), len(described["classes"]))
+    backbone = _stored_backbone(settings, folder)
+    backbone = Twin.of(backbone) if described.get("twin") else backbone
+    network = Classifier(backbone, len(described["classes"]))
     shape, framing = tuple(described["input_shape"]), Framing(**described["framing"])
     like = _weight_shapes(network, shape, framing)
     with readable(folder.path / "model.safetensors") as path:

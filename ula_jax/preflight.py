@@ -2,10 +2,11 @@
 
 import dataclasses
 
+from ula_jax import selection
 from ula_jax.config.settings import NO_AUGMENTATION, ModelSettings, Settings
 from ula_jax.data.types import UNKNOWN_BIAS, Dataset
 from ula_jax.errors import UserError
-from ula_jax.methods import METHODS
+from ula_jax.methods import METHODS, gets_pretraining
 from ula_jax.pretrain import PRETRAINING
 
 
@@ -24,21 +25,52 @@ def for_embeddings(settings: Settings) -> Settings:
     )
 
 
+def check_settings(settings: Settings) -> None:
+    """Refuses fields that are each legal, but do not go together."""
+    method, pretrain = METHODS[settings.method], settings.pretrain
+    if pretrain.checkpoint and pretrain.checkpoint not in pretrain.kept_epochs:
+        raise UserError(
+            "pretrain.checkpoint must be 0, for the last epoch, or a multiple of "
+            f"pretrain.keep_every ({pretrain.keep_every}) up to pretrain.epochs "
+            f"({pretrain.epochs}), not {pretrain.checkpoint}."
+        )
+    if method.trains_backbone and settings.finetune.freeze_backbone:
+        raise UserError(
+            f"{method.title} has to train a backbone on images. "
+            "Give it images, and --config.finetune.freeze_backbone=false."
+        )
+    keeps_features = settings.finetune.freeze_backbone or settings.method == "ula_plus"
+    if settings.finetune.start == "scratch" and keeps_features:
+        raise UserError(
+            "finetune.start=scratch goes neither with finetune.freeze_backbone nor with ula_plus, "
+            "whose heads need the pretrained features."
+        )
+    check_weights(settings, bool(settings.model.weights))
+
+
 def check_weights(settings: Settings, has_weights: bool) -> None:
     """Refuses to take features from a random backbone."""
     method = METHODS[settings.method]
     if has_weights or settings.model.backbone == "none":
         return
-    if method.pretrains and settings.pretrain.method == "none":
+    pretrains = gets_pretraining(settings)
+    if pretrains and settings.pretrain.method == "none":
         raise UserError(
             f"{settings.method} needs a pretrained backbone, but pretrain.method is none and "
             f"model.weights is empty. Give weights, or choose from {', '.join(PRETRAINING)}."
         )
-    erm_from_scratch = settings.baseline.enabled and method.baseline_stage is None
-    if settings.finetune.freeze_backbone and (erm_from_scratch or not method.pretrains):
+    rules = selection.all_rules(settings)
+    if "cells" in rules and settings.pretrain.method == "none":
         raise UserError(
-            "ERM does not pretrain, so finetune.freeze_backbone would keep a random backbone. "
-            "Give model.weights, or run without ERM (see method and baseline.enabled)."
+            "The selection rule `cells` needs a pretrained backbone, but pretrain.method is none "
+            "and model.weights is empty. Give one of those, or another selection.rule."
+        )
+    has_erm = "early_cells" in rules or (settings.baseline.enabled and not method.baseline_stage)
+    if settings.finetune.freeze_backbone and (has_erm or not pretrains):
+        title = "ERM" if pretrains else method.title
+        raise UserError(
+            f"{title} does not pretrain, so finetune.freeze_backbone would keep a random backbone. "
+            f"Give model.weights, or run without {title} (see method and baseline.enabled)."
         )
 
 
@@ -51,4 +83,10 @@ def check_data(settings: Settings, dataset: Dataset) -> None:
         raise UserError(
             f"{settings.method} needs the true bias of every training and validation example, "
             f"and {unknown:,} have none. Give a table with a full bias column, or use ula_plus."
+        )
+    unknown = int((bias.validation == UNKNOWN_BIAS).sum())
+    if unknown and "true_groups" in selection.all_rules(settings):
+        raise UserError(
+            "The selection rule `true_groups` needs the true bias of every validation example, "
+            f"and {unknown:,} have none. Give a table with a bias column, or use `cells`."
         )

@@ -1,8 +1,9 @@
 """From a config to a run that has its hosts, its data, its backbone and its folder."""
 
 import contextlib
+import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
@@ -21,7 +22,7 @@ from ula_jax.data.types import Dataset
 from ula_jax.methods import METHODS
 from ula_jax.models.backbones import Backbone, computing_in, load_backbone
 from ula_jax.models.user_module import check_backbone
-from ula_jax.preflight import check_data, check_weights, for_embeddings
+from ula_jax.preflight import check_data, check_settings, check_weights, for_embeddings
 from ula_jax.training import hosts
 from ula_jax.training.hardware import resolve_precision, warn_of_an_unseen_gpu
 from ula_jax.training.loop import Trainer
@@ -30,6 +31,15 @@ from ula_jax.training.resident import ResidentData, to_device
 from ula_jax.training.run_folder import RunFolder, deciding_fields
 
 _log = logging.getLogger(__name__)
+
+
+class Prepared(NamedTuple):
+    """What a sweep's trials have in common. `data` goes to the device when it is first called."""
+
+    dataset: Dataset
+    data_fingerprint: str
+    backbone: Backbone
+    data: Callable[[], ResidentData]
 
 
 class Started(NamedTuple):
@@ -71,9 +81,17 @@ def earlier_results(
 
 @contextlib.contextmanager
 def start(settings: Settings, folder: RunFolder, dataset: Dataset | None) -> Iterator[Started]:
+    with claim(prepare(settings, dataset), settings, folder) as started:
+        _announce(settings, started.dataset)
+        precision = resolve_precision(settings.precision)
+        _log.info("Running on %s, with %s, in %s", describe_devices(), precision, folder.path)
+        yield started
+
+
+def prepare(settings: Settings, dataset: Dataset | None) -> Prepared:
     warn_of_an_unseen_gpu()
     with hosts.sharing_mistakes():
-        check_weights(settings, bool(settings.model.weights))
+        check_settings(settings)
         # The data comes first, since the weights may be a download.
         dataset = dataset or load_dataset(settings.data, settings.seed)
         check_data(settings, dataset)
@@ -83,13 +101,18 @@ def start(settings: Settings, folder: RunFolder, dataset: Dataset | None) -> Ite
         check_backbone(backbone.network, dataset.training.view_shape())
         of_data, of_model = fingerprint(dataset), backbone.fingerprint
     hosts.check_agreement({"its data": of_data, "its model's file": of_model})
+    feed = "stream" if _reads_files_once(settings, dataset) else settings.data.feed
+    data = functools.partial(to_device, dataset.training, feed, settings.data.workers)
+    return Prepared(dataset, of_data, backbone, functools.cache(data))
+
+
+@contextlib.contextmanager
+def claim(prepared: Prepared, settings: Settings, folder: RunFolder) -> Iterator[Started]:
+    dataset, of_data, backbone, data = prepared
     with contextlib.ExitStack() as holding:
-        hosts.on_first(lambda: holding.enter_context(folder.claim(settings, of_data, of_model)))
-        _announce(settings, dataset)
-        _log.info("Running on %s, with %s, in %s", describe_devices(), precision, folder.path)
-        feed = "stream" if _reads_files_once(settings, dataset) else settings.data.feed
-        data = to_device(dataset.training, feed, settings.data.workers)
-        yield Started(dataset, data, backbone, Trainer(folder))
+        claimed = folder.claim(settings, of_data, backbone.fingerprint)
+        hosts.on_first(lambda: holding.enter_context(claimed))
+        yield Started(dataset, data(), backbone, Trainer(folder))
 
 
 def _reads_files_once(settings: Settings, dataset: Dataset) -> bool:

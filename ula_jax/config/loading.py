@@ -1,6 +1,7 @@
 """Finds and runs config files."""
 
 import inspect
+import json
 import re
 import runpy
 from collections.abc import Mapping
@@ -9,12 +10,14 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from ula_jax.config.parsing import checked_value, default_config
+from ula_jax.config.parsing import checked_value, config_of, default_config, settings_from
 from ula_jax.errors import UserError
 
 
 def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
     """Loads `NAME_OR_FILE[:VARIANT]`, then sets fields by dotted name.
+
+    A run's folder, or its config.json, stands for the settings of that run.
 
     >>> load_config("cmnist:paper", {"finetune.eta": 1.5}).finetune.eta
     1.5
@@ -23,7 +26,10 @@ def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config
     parts = re.fullmatch(r"(.*?)(?::([\w-]*))?", spec, flags=re.DOTALL)
     assert parts is not None
     fields = {name: checked_value(name, value) for name, value in (overrides or {}).items()}
-    config = _run_config_file(_find(parts[1]), parts[2], fields.get("method"))
+    if (path := _find(parts[1])).suffix.lower() == ".json":
+        config = _stored_config(path, parts[2])
+    else:
+        config = _run_config_file(path, parts[2], fields.get("method"))
     for name, value in fields.items():
         _set_field(config, name, value)
     return config
@@ -48,12 +54,25 @@ def _find(name_or_file: str) -> Path:
     shipped, path = shipped_configs(), Path(name_or_file).expanduser()
     if name_or_file.lower() in shipped:
         return shipped[name_or_file.lower()]
+    if (path / "config.json").is_file():
+        return path / "config.json"
     if not path.is_file():
         raise UserError(
             f"The config '{name_or_file}' is not a file ({path.absolute()}), "
             f"nor one of these names: {', '.join(shipped)}."
         )
     return path
+
+
+def _stored_config(path: Path, variant: str | None) -> ConfigDict:
+    if variant:
+        raise UserError(f"{path} has no variants. Leave out ':{variant}'.")
+    try:
+        stored = dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError):
+        raise UserError(f"{path} is damaged, or is not the config.json of a run.") from None
+    header = ("format", "data_fingerprint", "model_fingerprint")
+    return config_of(settings_from({k: v for k, v in stored.items() if k not in header}))
 
 
 def _run_config_file(path: Path, variant: str | None, method: str | None) -> ConfigDict:
@@ -78,7 +97,7 @@ def _set_field(config: ConfigDict, name: str, value: Any) -> None:
     *sections, leaf = name.split(".")
     defaults = default_config()
     for section in sections:
-        defaults = defaults[section]
+        defaults = defaults.get(section, ConfigDict())  # `search` has none.
         if section not in config:
             with config.unlocked():
                 config[section] = defaults

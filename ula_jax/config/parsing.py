@@ -10,11 +10,23 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
+from ula_jax.config.ranges import FIXED, Span, parse_range
 from ula_jax.config.settings import Rule, Settings
 from ula_jax.errors import UserError
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 _ABBREVIATIONS = {"lr": "learning_rate", "wd": "weight_decay"}
+SEARCH = "search."  # A config's ranges for a sweep. They are no part of a run's settings.
+_NEVER_SEARCHED = (
+    "seed",
+    "method",
+    "precision",
+    "data.",
+    "model.",
+    "selection.",
+    "baseline.",
+    "hosts.",
+)
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -39,7 +51,11 @@ _FIELDS = _fields(Settings)
 
 def default_config() -> ConfigDict:
     """Every field at its default: the starting point of a config file."""
-    return ConfigDict(dataclasses.asdict(Settings()), sort_keys=False)
+    return config_of(Settings())
+
+
+def config_of(settings: Settings) -> ConfigDict:
+    return ConfigDict(dataclasses.asdict(settings), sort_keys=False)
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -55,18 +71,61 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def settings_from(config: ConfigDict | Mapping[str, Any]) -> Settings:
     """Checks every field. One that the config lacks takes its default."""
-    nested = config.to_dict() if isinstance(config, ConfigDict) else config
-    settings = Settings()
-    for name, value in flatten(nested).items():
-        settings = _replace(settings, name.split("."), checked_value(name, value))
+    return changed(Settings(), _dotted(config))
+
+
+def changed(settings: Settings, fields: Mapping[str, Any]) -> Settings:
+    """`settings`, with these values for these dotted names."""
+    for name, value in fields.items():
+        checked = checked_value(name, value)
+        if not name.startswith(SEARCH):
+            settings = _replace(settings, name.split("."), checked)
     return settings
+
+
+def search_ranges(config: ConfigDict) -> dict[str, str]:
+    """The texts in the config's section `search`, by the field that each is for."""
+    ranges = {name: value for name, value in _dotted(config).items() if name.startswith(SEARCH)}
+    return {name.removeprefix(SEARCH): checked_value(name, text) for name, text in ranges.items()}
+
+
+def checked_range(name: str, text: str) -> tuple[Span, ...]:
+    """The values of the field `name` that `text` stands for."""
+    _field(name)
+    if not _is_searchable(name):
+        raise UserError(
+            f"A sweep cannot search {name}, since its trials share their data, network and "
+            "selection rule. Run a sweep for each value, or see --seeds."
+        )
+    return parse_range(SEARCH + name, text, lambda value: checked_value(name, value))
+
+
+def pinned(overrides: Mapping[str, Any]) -> dict[str, str]:
+    """What keeps a sweep from searching the fields that were given a value."""
+    return {SEARCH + name: FIXED for name in overrides if _is_searchable(name)}
+
+
+def _is_searchable(name: str) -> bool:
+    return name in _FIELDS and not name.startswith(_NEVER_SEARCHED)
+
+
+def _dotted(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
+    return flatten(config.to_dict() if isinstance(config, ConfigDict) else config)
+
+
+def _field(name: str) -> _Field:
+    if name not in _FIELDS:
+        raise UserError(f"There is no config field '{name}'. {_suggestion(name)}")
+    return _FIELDS[name]
 
 
 def checked_value(name: str, value: Any) -> Any:
     """The value, as its field's type. Text is parsed, as typed on a command line."""
-    if name not in _FIELDS:
-        raise UserError(f"There is no config field '{name}'. {_suggestion(name)}")
-    kind, rules = _FIELDS[name]
+    if name.startswith(SEARCH):
+        text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+        checked_range(name.removeprefix(SEARCH), text)
+        return text
+    kind, rules = _field(name)
     try:
         converted = _convert(kind, value)
     except (ValueError, KeyError, OverflowError):

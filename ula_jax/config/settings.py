@@ -25,10 +25,22 @@ def _one_of(*choices: str) -> Rule:
     return Rule(lambda value: value in choices, "one of " + ", ".join(choices))
 
 
+METHOD_NAMES = (
+    "ula", "erm", "sla", "ula_plus", "group_dro", "jtt", "lff", "dfa", "lc", "masktune",
+    "early_stopped",
+)  # fmt: skip
+SELECTION_RULES = ("cells", "accuracy", "worst_class", "true_groups", "early_cells")
+
+
+def _words(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
 Positive = Annotated[float, Rule(lambda value: 0 < value < math.inf, "above 0")]
 NonNegative = Annotated[float, Rule(lambda value: 0 <= value < math.inf, "0 or more")]
 Fraction = Annotated[float, Rule(lambda value: 0 <= value <= 1, "a fraction from 0 to 1")]
 Epochs = Annotated[int, _between(1, 100_000)]
+EpochsOrZero = Annotated[int, _between(0, 100_000)]
 Width = Annotated[int, _between(1, 16_384)]
 BatchSize = Annotated[int, _between(1, 65_536)]
 Count = Annotated[int, _between(0, 100_000_000)]
@@ -96,7 +108,7 @@ class PretrainSettings:
     batch_size: BatchSize = 256
     learning_rate: Positive = 1.0
     weight_decay: NonNegative = 1e-3
-    warmup_epochs: Annotated[int, _between(0, 100_000)] = 5
+    warmup_epochs: EpochsOrZero = 5
     trust_coefficient: Positive = 0.002
     temperature: Positive = 0.1
     queue_size: Annotated[int, _between(1, 1_048_576)] = 32_768
@@ -106,8 +118,13 @@ class PretrainSettings:
     last_key_momentum: Fraction = 0.999
     keep_every: Epochs = 10
     augment: AugmentSettings = field(default_factory=AugmentSettings)
-    method: Annotated[str, _one_of("moco", "byol", "barlow_twins", "none")] = "moco"
+    method: Annotated[str, _one_of("moco", "byol", "barlow_twins", "supervised", "none")] = "moco"
     redundancy_weight: NonNegative = 0.0051
+    checkpoint: EpochsOrZero = 0
+
+    @property
+    def kept_epochs(self) -> list[int]:
+        return [*range(self.keep_every, self.epochs, self.keep_every), self.epochs]
 
 
 @dataclass(frozen=True)
@@ -125,12 +142,14 @@ class FinetuneSettings:
     weight_decay: NonNegative = 0.0
     eta: Annotated[float, _between(0, 10)] = 1.0
     tau: Positive = 1.0
-    optimizer: Annotated[str, _one_of("adamw", "sgd")] = "adamw"
+    optimizer: Annotated[str, _one_of("adamw", "adam", "sgd")] = "adamw"
     schedule: Annotated[str, _one_of("cosine", "constant")] = "cosine"
     augment: AugmentSettings = NO_AUGMENTATION
     head_rate_factor: Positive = 1.0
     freeze_statistics: bool = False
     freeze_backbone: bool = False
+    keep_every: EpochsOrZero = 0
+    start: Annotated[str, _one_of("auto", "pretrained", "scratch")] = "auto"
 
     @property
     def reuses_features(self) -> bool:
@@ -140,6 +159,59 @@ class FinetuneSettings:
 @dataclass(frozen=True)
 class SelectionSettings:
     criterion: Annotated[str, _one_of("balanced", "worst")] = "balanced"
+    rule: Annotated[str, _one_of("auto", *SELECTION_RULES)] = "auto"
+    also: Annotated[
+        str,
+        Rule(
+            lambda value: set(_words(value)) <= set(SELECTION_RULES),
+            "a list of any of " + ", ".join(SELECTION_RULES),
+        ),
+    ] = ""
+
+    @property
+    def other_rules(self) -> list[str]:
+        return list(dict.fromkeys(_words(self.also)))
+
+
+@dataclass(frozen=True)
+class EarlySettings:
+    epochs: Epochs = 1
+
+
+@dataclass(frozen=True)
+class GceSettings:
+    q: Annotated[float, Rule(lambda value: 0 < value <= 1, "above 0 and at most 1")] = 0.7
+
+
+@dataclass(frozen=True)
+class GroupDroSettings:
+    step_size: NonNegative = 0.01
+    adjustment: NonNegative = 0.0
+
+
+@dataclass(frozen=True)
+class JttSettings:
+    copies: NonNegative = 50.0
+
+
+@dataclass(frozen=True)
+class DfaSettings:
+    bias_weight: Positive = 10.0
+    swap_after: Fraction = 0.2
+
+
+@dataclass(frozen=True)
+class LcSettings:
+    mixup: bool = True
+    ramp_epochs: EpochsOrZero = 2
+    momentum: Annotated[float, Rule(lambda value: 0 <= value < 1, "from 0 to below 1")] = 0.5
+    temperature: Positive = 1.0
+    biased_rate_factor: Positive = 0.1
+
+
+@dataclass(frozen=True)
+class MaskTuneSettings:
+    rate_factor: Positive = 0.1
 
 
 @dataclass(frozen=True)
@@ -163,7 +235,7 @@ class Settings:
     """A config that has been checked and frozen."""
 
     seed: Annotated[int, _between(0, 2**32 - 1)] = 0
-    method: Annotated[str, _one_of("ula", "erm", "sla", "ula_plus")] = "ula"
+    method: Annotated[str, _one_of(*METHOD_NAMES)] = "ula"
     data: DataSettings = field(default_factory=DataSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
     pretrain: PretrainSettings = field(default_factory=PretrainSettings)
@@ -173,3 +245,10 @@ class Settings:
     baseline: BaselineSettings = field(default_factory=BaselineSettings)
     precision: Annotated[str, _one_of("auto", "float32", "bfloat16")] = "auto"
     hosts: HostSettings = field(default_factory=HostSettings)
+    early: EarlySettings = field(default_factory=EarlySettings)
+    gce: GceSettings = field(default_factory=GceSettings)
+    group_dro: GroupDroSettings = field(default_factory=GroupDroSettings)
+    jtt: JttSettings = field(default_factory=JttSettings)
+    dfa: DfaSettings = field(default_factory=DfaSettings)
+    lc: LcSettings = field(default_factory=LcSettings)
+    masktune: MaskTuneSettings = field(default_factory=MaskTuneSettings)

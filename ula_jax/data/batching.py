@@ -27,6 +27,11 @@ def shuffled_batches(key: jax.Array, num_examples: int, batch_size: int) -> jax.
     return order[: steps * batch_size].reshape(steps, batch_size)
 
 
+def weighted_batches(key: jax.Array, weights: jax.Array, batch_size: int) -> jax.Array:
+    """As many indices as `shuffled_batches` has, each drawn in proportion to `weights`."""
+    return jax.random.choice(key, len(weights), batch_shape(len(weights), batch_size), p=weights)
+
+
 def as_inputs(batch: jax.Array) -> jax.Array:
     """Scales stored pixels to [0, 1]. Features are floats already, and pass unchanged."""
     return batch.astype(jnp.float32) / 255 if batch.dtype == jnp.uint8 else batch

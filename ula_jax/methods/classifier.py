@@ -1,5 +1,7 @@
 """Builds the stages that train a classifier: the probe, and each method's fine-tuning."""
 
+import dataclasses
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,12 +21,13 @@ from ula_jax.training.feed import blank_example, is_streamed
 from ula_jax.training.inference import accuracy, predictions
 from ula_jax.training.mesh import replicate
 from ula_jax.training.resident import ResidentData
-from ula_jax.training.stage import Metrics, Params, Stage, stage_keys
+from ula_jax.training.stage import Metrics, Objective, Params, SplitName, Stage, stage_keys
 from ula_jax.training.supervised import (
     AdjustedCrossEntropy,
     FrozenBackbone,
     SupervisedBatch,
     SupervisedState,
+    TaggedBatch,
     initial_state,
 )
 
@@ -37,24 +40,51 @@ class Adjustment(NamedTuple):
     log_prior: jax.Array  # [K, L]
 
 
-def adjusted_finetuning(inputs: Inputs, adjustment: Adjustment | None) -> Stage:
+def adjusted_finetuning(
+    inputs: Inputs,
+    adjustment: Adjustment | None,
+    name: str = "finetune",
+    recipe: FinetuneSettings | None = None,
+) -> Stage:
     """Fine-tunes the backbone (Eq. 6), and selects by the adjustment's cells (Eq. 7).
 
-    Without an adjustment, it selects by accuracy.
+    Without an adjustment, it selects by accuracy. Another `name` gives other first weights and
+    batches, and `recipe` stands in for the run's.
     """
-    settings, recipe = inputs.settings, inputs.settings.finetune
+    settings, recipe = inputs.settings, recipe or inputs.settings.finetune
     select_by = settings.selection.criterion if adjustment else "accuracy"
-    build = partial(classifier_stage, "finetune", adjustment=adjustment, select_by=select_by)
+    build = partial(classifier_stage, name, adjustment=adjustment, select_by=select_by)
     if recipe.freeze_backbone:
         data, frozen = head_inputs(inputs, recipe.augment)
         return build(data, recipe, settings.seed, backbone=None, frozen=frozen)
+    first = Weights(None) if recipe.start == "scratch" else inputs.pretrained_weights
     return build(
         inputs.data,
         recipe,
         settings.seed,
         backbone=inputs.backbone,
-        pretrained=inputs.pretrained,
-        pretrained_stats=inputs.pretrained_stats,
+        pretrained=first.params,
+        pretrained_stats=first.stats,
+    )
+
+
+def varied(
+    stage: Stage,
+    variation: Callable[..., Objective],
+    *,
+    extra: Callable[[], Any] = lambda: None,
+    tags: np.ndarray | None = None,
+) -> Stage:
+    """Gives plain fine-tuning a method's step, `variation(plain step)`.
+
+    The state starts with `extra()`, and a batch is a `TaggedBatch` if there are `tags`.
+    """
+    inputs, labels, _ = examples = stage.examples
+    return dataclasses.replace(
+        stage,
+        objective=variation(stage.objective),
+        initial_state=lambda: stage.initial_state()._replace(extra=extra()),
+        examples=examples if tags is None else TaggedBatch(inputs, labels, replicate(tags)),
     )
 
 
@@ -92,12 +122,14 @@ def classifier_stage(
     steps, batch_size = batch_shape(len(data.train.labels), settings.batch_size)
     init_key, epochs_key = stage_keys(seed, name)
 
-    def validate(state: SupervisedState) -> Metrics:
-        inputs, labels = data.validation
+    def predict(state: SupervisedState, split: SplitName) -> jax.Array:
+        inputs = getattr(data, split).inputs
         weights = Weights(state.params, state.stats)
         params, stats = weights.with_part("backbone", frozen.weights) if frozen else weights
-        predicted = predictions(whole, params, inputs, batch_size, stats, data.framing)
-        return validation_scores(predicted, labels, adjustment)
+        return predictions(whole, params, inputs, batch_size, stats, data.framing)
+
+    def validate(state: SupervisedState) -> Metrics:
+        return validation_scores(predict(state, "validation"), data.validation.labels, adjustment)
 
     train_bias, _, log_prior = adjustment or _no_adjustment(data)
     objective = AdjustedCrossEntropy(
@@ -113,6 +145,7 @@ def classifier_stage(
         frozen=frozen,
         head_rate_factor=settings.head_rate_factor,
         freeze_statistics=settings.freeze_statistics,
+        coupled_decay=settings.optimizer == "adam",
     )
     return Stage(
         name=name,
@@ -133,7 +166,9 @@ def classifier_stage(
         key=epochs_key,
         validate=validate,
         select_by=select_by and f"validation_{select_by}",
+        keep_every=settings.keep_every or None,
         fused=loops_quickly(whole.backbone),
+        predict=predict,
     )
 
 

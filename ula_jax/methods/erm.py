@@ -9,4 +9,6 @@ def final_stage(inputs: Inputs) -> Stage:
     return adjusted_finetuning(inputs, None)
 
 
-METHOD = Method(title="ERM", pretrains=False, uses_bias_labels=False, final_stage=final_stage)
+METHOD = Method(
+    title="ERM", pretrains=False, uses_bias_labels=False, final_stage=final_stage, rule="accuracy"
+)

@@ -15,11 +15,16 @@ from ula_jax.data.types import BiasLabels
 from ula_jax.models.forward import Weights
 from ula_jax.survey.search import Survey
 from ula_jax.training.features import layer_outputs
+from ula_jax.training.loop import Outcome
 from ula_jax.training.mesh import replicate
 from ula_jax.training.resident import ResidentData, Split
 from ula_jax.training.stage import Params, Stage
 
 Result = TypeVar("Result")
+
+
+def _cannot_run(stage: Stage) -> Outcome:
+    raise TypeError(f"The stage {stage.name} needs Inputs that were given `run`.")
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,9 @@ class Inputs:
         bias_labels: the true bias, for a method that declares `uses_bias_labels`.
         train: runs a preparatory stage, and returns the parameters that it ends with.
         pretrained_stats: the batch statistics that go with `pretrained`.
+        run: runs a preparatory stage too, and returns all that it has kept.
+        known_layers: `layers`, if another run has computed them. Otherwise they are put there.
+        details: figures for results.json, such as the size of an error set.
         seconds: the time of work that no stage's log has.
     """
 
@@ -45,6 +53,9 @@ class Inputs:
     bias_labels: BiasLabels | None
     train: Callable[[Stage], Params]
     pretrained_stats: Any = None
+    run: Callable[[Stage], Outcome] = _cannot_run
+    known_layers: list[np.ndarray] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict, init=False)
     seconds: dict[str, float] = field(default_factory=dict, init=False)
     _computed: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False)
 
@@ -52,15 +63,19 @@ class Inputs:
     def pretrained_weights(self) -> Weights:
         return Weights(self.pretrained, self.pretrained_stats)
 
-    @cached_property
+    @property
     def layers(self) -> list[np.ndarray]:
         """The pretrained backbone's summaries and, last, its features: [N + M, D] each.
 
         The training examples come first, and then the validation examples.
         """
-        with self.timing("features"):
+        if not self.known_layers:
             splits = [self.data.train.inputs, self.data.validation.inputs]
-            return layer_outputs(self.backbone, self.pretrained_weights, splits, self.data.framing)
+            with self.timing("features"):
+                self.known_layers.extend(
+                    layer_outputs(self.backbone, self.pretrained_weights, splits, self.data.framing)
+                )
+        return self.known_layers
 
     @cached_property
     def features(self) -> ResidentData:
@@ -96,9 +111,19 @@ class Proxy(NamedTuple):
 
 @dataclass(frozen=True)
 class Method:
-    """`final_stage` trains a `Classifier` on the backbone, and says how to select its epoch.
+    """A method, as the pipeline knows it.
 
-    A method with a `baseline_stage` builds the ERM that it is compared with, on its own backbone.
+    Attributes:
+        title: its name in tables.
+        pretrains: whether it starts from the pretrained backbone.
+        uses_bias_labels: whether its training gets the true bias.
+        final_stage: trains a `Classifier` on the backbone.
+        proxy: its stand-in for the bias, for the report.
+        baseline_stage: the ERM that it is compared with, if that is on its own backbone.
+        rule: what `selection.rule=auto` stands for. None leaves the choice to `final_stage`.
+        space: what a sweep searches besides the rate and the decay: a range for each field.
+        final_backbone: builds the final classifier's backbone from the run's.
+        trains_backbone: whether it cannot do with a head alone.
     """
 
     title: str
@@ -107,3 +132,7 @@ class Method:
     final_stage: Callable[[Inputs], Stage]
     proxy: Callable[[Inputs], Proxy] | None = None
     baseline_stage: Callable[[Inputs], Stage] | None = None
+    rule: str | None = None
+    space: Callable[[Settings], dict[str, str]] = lambda _: {}
+    final_backbone: Callable[[nn.Module], nn.Module] = lambda backbone: backbone
+    trains_backbone: bool = False

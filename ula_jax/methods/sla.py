@@ -6,6 +6,7 @@ import numpy as np
 from ula_jax.losses import log_conditional
 from ula_jax.methods.classifier import Adjustment, adjusted_finetuning
 from ula_jax.methods.method import Inputs, Method
+from ula_jax.methods.ula import adjustment_space
 from ula_jax.training.stage import Stage
 
 
@@ -20,4 +21,11 @@ def final_stage(inputs: Inputs) -> Stage:
     )
 
 
-METHOD = Method(title="sLA", pretrains=True, uses_bias_labels=True, final_stage=final_stage)
+METHOD = Method(
+    title="sLA",
+    pretrains=True,
+    uses_bias_labels=True,
+    final_stage=final_stage,
+    rule="true_groups",
+    space=adjustment_space,
+)

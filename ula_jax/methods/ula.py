@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ula_jax.config.settings import NO_AUGMENTATION
+from ula_jax.config.settings import NO_AUGMENTATION, Settings
 from ula_jax.groups import soft_confusion
 from ula_jax.losses import log_conditional
 from ula_jax.methods.classifier import (
@@ -45,6 +45,7 @@ def proxy_logits(inputs: Inputs) -> tuple[jax.Array, jax.Array]:
         epochs=settings.probe.epochs,
         learning_rate=settings.probe.learning_rate,
         head_rate_factor=1.0,
+        keep_every=0,
         augment=settings.finetune.augment if settings.probe.augment else NO_AUGMENTATION,
     )
     data, frozen = head_inputs(inputs, recipe.augment)
@@ -63,6 +64,28 @@ def proxy(inputs: Inputs) -> Proxy:
     return Proxy(np.concatenate(inputs.once(proxy_logits)), "a linear probe on the frozen backbone")
 
 
+def adjustment_space(settings: Settings) -> dict[str, str]:
+    """What sLA searches too. The paper's own ranges are not available."""
+    kept = settings.pretrain.kept_epochs if settings.pretrain.method != "none" else []
+    checkpoints = {"pretrain.checkpoint": ", ".join(map(str, kept))} if len(kept) > 1 else {}
+    return {"finetune.eta": "0.5 to 2.5", **checkpoints}
+
+
+def space(settings: Settings) -> dict[str, str]:
+    epochs = settings.probe.epochs
+    proxies = {
+        "finetune.tau": "log 0.25 to 2",
+        "probe.epochs": f"{-(-epochs // 5)} to {2 * epochs}",
+    }
+    return adjustment_space(settings) | proxies
+
+
 METHOD = Method(
-    title="uLA", pretrains=True, uses_bias_labels=False, final_stage=final_stage, proxy=proxy
+    title="uLA",
+    pretrains=True,
+    uses_bias_labels=False,
+    final_stage=final_stage,
+    proxy=proxy,
+    rule="cells",
+    space=space,
 )

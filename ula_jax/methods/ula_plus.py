@@ -11,7 +11,7 @@ from ula_jax.methods.method import Inputs, Method, Proxy
 from ula_jax.survey.refit import refit_stage
 from ula_jax.survey.search import Head, Survey, survey
 from ula_jax.training.mesh import replicate
-from ula_jax.training.stage import Metrics, Params, Stage
+from ula_jax.training.stage import Metrics, Params, SplitName, Stage
 
 _log = logging.getLogger(__name__)
 
@@ -51,13 +51,17 @@ def _stage(inputs: Inputs, head: Head, learning_rate: float) -> Stage:
 
     if settings.finetune.reuses_features:
 
-        def validate(params: Params) -> Metrics:
+        def predict(params: Params, split: SplitName) -> jax.Array:
             kernel, bias = jax.device_get([params["head"]["kernel"], params["head"]["bias"]])
-            predicted = (task.features[size:] @ kernel + bias).argmax(axis=1)
-            return validation_scores(predicted, task.labels[size:], adjustment)
+            features = task.features[:size] if split == "train" else task.features[size:]
+            return (features @ kernel + bias).argmax(axis=1)
+
+        def validate(params: Params) -> Metrics:
+            return validation_scores(predict(params, "validation"), task.labels[size:], adjustment)
 
         score = settings.selection.criterion if adjustment else "accuracy"
-        return refit_stage(head, size, settings.finetune.epochs, settings.seed, validate, score)
+        stage = refit_stage(head, size, settings.finetune.epochs, settings.seed, validate, score)
+        return dataclasses.replace(stage, predict=lambda state, split: predict(state.params, split))
 
     # A fresh head's first, large gradients would spoil the pretrained features.
     finetune = dataclasses.replace(settings.finetune, learning_rate=learning_rate)

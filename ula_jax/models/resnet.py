@@ -13,6 +13,10 @@ from ula_jax.models.convolution import Conv
 from ula_jax.models.normalization import batch_norm, standardize_pixels
 from ula_jax.models.summaries import sow_summary
 
+LAST_MAPS = (
+    "last_maps"  # If it is mutable, this collection gets them: [height, width, N, channels].
+)
+
 
 class _Window(NamedTuple):
     size: int
@@ -87,6 +91,7 @@ class ResNet(nn.Module):
                 hidden = block(hidden, train)
             if stage < 3:
                 sow_summary(self, hidden, (0, 1))
+        self.sow(LAST_MAPS, "maps", hidden)
         return hidden.mean(axis=(0, 1), dtype=jnp.float32)
 
 

@@ -13,6 +13,7 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 388, 22, 170
 _SCORES = {
     "accuracy": "Validation accuracy",
     "balanced": "Validation accuracy, with every cell counting equally",
+    "worst_class": "Validation accuracy in the worst class",
     "worst": "Validation accuracy in the worst cell",
 }
 
@@ -23,7 +24,7 @@ def curves_section(results: Mapping[str, Any], histories: Mapping[str, History])
         history, selection = histories.get(stage, []), model["selection"]
         criterion, epoch = selection["criterion"], selection["epoch"]
         score = _SCORES.get(criterion, f"Validation score ({criterion})")
-        if selection["uses_bias_labels"]:
+        if summary.rule_of(selection) == "true_groups":
             score = score.replace("cell", "true group")
         charts = _chart("Training loss", _series(history, "loss"), epoch, unit="") + _chart(
             score, _series(history, f"validation_{criterion}", scale=100), epoch, unit="%"

@@ -1,13 +1,19 @@
 """The table that closes a run."""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ula_jax.methods import METHODS
 
 HEADER = ("method", "group-balanced", "worst group", "epoch", "selected by", "bias labels")
-_CRITERIA = {"balanced": "balanced", "worst": "worst cell", "accuracy": "accuracy"}
+RULE_NAMES = {
+    "cells": "label-free cells",
+    "accuracy": "accuracy",
+    "worst_class": "worst class",
+    "true_groups": "true groups",
+    "early_cells": "early-stopped cells",
+}
 # For a user's data. A column is shown if its figure is known.
 _COLUMNS = {
     "held out": ("held_out", "accuracy"),
@@ -28,6 +34,39 @@ def compared(results: Mapping[str, Any]) -> list[tuple[str, str, Mapping[str, An
     return models
 
 
+def tested_models(results: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any]]]:
+    """The title and the results of each of those, and of each epoch that another rule chose."""
+    models = [(title, model) for title, _, model in compared(results)]
+    return models + [(models[-1][0], other) for other in results.get("other_rules", {}).values()]
+
+
+def rule_of(selection: Mapping[str, Any]) -> str:
+    """Also for runs from before the rule was a setting."""
+    implied = "true_groups" if selection["uses_bias_labels"] else "own"
+    return selection.get("rule", implied)
+
+
+def describe_selection(selection: Mapping[str, Any]) -> tuple[str, str]:
+    """What chose the epoch, and where true bias labels were used."""
+    criterion, rule = selection["criterion"].replace("_", " "), rule_of(selection)
+    if rule in ("true_groups", "early_cells"):
+        criterion = f"{RULE_NAMES[rule]}, {criterion}"
+    phases = selection.get("bias_labels", ["training", "validation"])
+    used = f"used in {' and '.join(phases)}" if selection["uses_bias_labels"] else "not used"
+    return "worst cell" if criterion == "worst" else criterion, used
+
+
+def aligned(cells: Sequence[Sequence[str]], sides: str) -> list[str]:
+    """A table's lines. `sides` has < or > for each column."""
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join(
+            f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)
+        ).rstrip()
+        for row in cells
+    ]
+
+
 def caption(results: Mapping[str, Any]) -> str:
     if "classes" in results:
         return f"Accuracy on {results['dataset']} (seed {results['seed']})"
@@ -43,10 +82,9 @@ def rows(results: Mapping[str, Any]) -> list[tuple[str, ...]]:
             f"{model['test']['group_balanced_accuracy']:.1%}",
             f"{model['test']['worst_group_accuracy']:.1%}",
             str(model["selection"]["epoch"]),
-            _CRITERIA[model["selection"]["criterion"]],
-            "used" if model["selection"]["uses_bias_labels"] else "not used",
+            *describe_selection(model["selection"]),
         )
-        for title, _, model in compared(results)
+        for title, model in tested_models(results)
     ]
 
 
@@ -66,7 +104,7 @@ def table(results: Mapping[str, Any]) -> list[tuple[str, ...]]:
 
 def notes(results: Mapping[str, Any]) -> list[str]:
     if "classes" in results:
-        return _legend(results)
+        return _legend(results) + _labels_and_rules(results)
     # The paper gives the i.i.d. accuracy for its two sets of photographs.
     if results["dataset"] not in ("waterbirds", "celeba"):
         return []
@@ -79,14 +117,7 @@ def notes(results: Mapping[str, Any]) -> list[str]:
 
 def render_summary(results: Mapping[str, Any]) -> str:
     cells, own = table(results), "classes" in results
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    sides = "<".ljust(len(widths), ">") if own else "<>>><<"
-    lines = [
-        "  ".join(
-            f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)
-        ).rstrip()
-        for row in cells
-    ]
+    lines = aligned(cells, "<".ljust(len(cells[0]), ">") if own else "<>>><<")
     stages = {name: value for name, value in results["seconds"].items() if name != "total"}
     times = ", ".join(f"{name} {value:.0f} s" for name, value in stages.items() if value)
     timing = f"Time: {results['seconds']['total']:.0f} s in all ({times})"
@@ -106,6 +137,18 @@ def render_scores(test: Mapping[str, Any]) -> str:
         for name, (part, key) in _COLUMNS.items()
         if part == "test" and test[key] is not None
     )
+
+
+def _labels_and_rules(results: Mapping[str, Any]) -> list[str]:
+    """What the table for a user's data has no room for."""
+    title, remarks = METHODS[results["method"]].title, []
+    if results["selection"]["uses_bias_labels"]:
+        remarks.append(f"{title}: bias labels {describe_selection(results['selection'])[1]}.")
+    for other in results.get("other_rules", {}).values():
+        (rule, used), epoch = describe_selection(other["selection"]), other["selection"]["epoch"]
+        test = render_scores(other["test"]) or "no test split"
+        remarks.append(f"Selected by {rule} (bias labels {used}): epoch {epoch}, {test}.")
+    return remarks
 
 
 def _legend(results: Mapping[str, Any]) -> list[str]:

@@ -10,7 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from ula_jax.data.batching import batch_shape, count_rows, shuffled_batches, take_rows
+from ula_jax.data.batching import (
+    batch_shape,
+    count_rows,
+    shuffled_batches,
+    take_rows,
+    weighted_batches,
+)
 from ula_jax.models import MLP
 from ula_jax.training.feed import batches, is_streamed
 from ula_jax.training.mesh import keep_replicated, replicate, split_batch
@@ -56,7 +62,9 @@ class EpochRunner:
     def advance(self, start: Position, epoch: int) -> Iterator[Position]:
         """The rest of the epoch, a spell at a time. Each position consumes the one before."""
         stage, objective, state = self._stage, self._objective, start.state
-        plan, keys = replicate(_plan_epoch(stage.key, epoch, self._examples, stage.batch_size))
+        plan, keys = replicate(
+            _plan_epoch(stage.key, epoch, self._examples, stage.batch_size, stage.sampling)
+        )
         names = objective.metric_names
         totals = replicate({name: np.array(start.totals.get(name, 0), "f4") for name in names})
         is_fused = stage.fused and not is_streamed(stage.examples)
@@ -76,10 +84,17 @@ class EpochRunner:
 
 @partial(jax.jit, static_argnames=("num_examples", "batch_size"))
 def _plan_epoch(
-    key: jax.Array, epoch: int, num_examples: int, batch_size: int
+    key: jax.Array,
+    epoch: int,
+    num_examples: int,
+    batch_size: int,
+    sampling: jax.Array | None = None,
 ) -> tuple[jax.Array, jax.Array]:
     order_key, steps_key = jax.random.split(jax.random.fold_in(key, epoch))
-    plan = shuffled_batches(order_key, num_examples, batch_size)
+    if sampling is None:
+        plan = shuffled_batches(order_key, num_examples, batch_size)
+    else:
+        plan = weighted_batches(order_key, sampling, batch_size)
     return plan, jax.random.split(steps_key, len(plan))
 
 

@@ -19,10 +19,15 @@ def seconds_between_saves() -> float:
     return 0.0 if jax.default_backend() == "cpu" else 30.0
 
 
+def best_record(history: History, metric: str) -> dict[str, Any]:
+    """The epoch with the highest score, the earliest of equals."""
+    return max(history, key=lambda record: record[metric])
+
+
 def chosen_record(stage: Stage, history: History) -> dict[str, Any]:
-    """The epoch with the highest score, the earliest of equals; or the last if none is scored."""
+    """The stage's result: its best epoch, or its last if it selects none."""
     metric = None if stage.keep_last else stage.select_by
-    return max(history, key=lambda record: record[metric]) if metric else history[-1]
+    return best_record(history, metric) if metric else history[-1]
 
 
 class Keeper:
@@ -32,7 +37,7 @@ class Keeper:
         self._folder, self._stage, self._whole_log = folder, stage, whole_log
         self._checkpoints = Checkpoints(folder.checkpoints(stage.name))
         self._shapes = jax.eval_shape(stage.initial_state)
-        self._unsaved_best: tuple[int, Any] | None = None
+        self._unsaved_best: dict[int, Any] = {}
         self._saved_at = time.monotonic()
         log = hosts.on_first(self._latest_log)
         self.history: History = log["epochs"]
@@ -60,20 +65,26 @@ class Keeper:
 
     def _save_if_due(self, state: Any) -> None:
         stage, epoch = self._stage, len(self.history)
-        is_best = chosen_record(stage, self.history)["epoch"] == epoch
-        if is_best:
-            self._unsaved_best = None
+        best = self._best_epochs()
+        self._unsaved_best = {e: held for e, held in self._unsaved_best.items() if e in best}
         is_kept = epoch == stage.epochs or (stage.keep_every and epoch % stage.keep_every == 0)
         if is_kept or time.monotonic() - self._saved_at >= seconds_between_saves():
             self._save(state)
-        elif is_best and stage.select_by and not stage.keep_last:
-            self._unsaved_best = epoch, jax.tree.map(np.array, state)
+        elif epoch in best:
+            self._unsaved_best[epoch] = jax.tree.map(np.array, state)
+
+    def _best_epochs(self) -> set[int]:
+        stage, history = self._stage, self.history
+        if not history:
+            return set()
+        chosen = [chosen_record(stage, history)] if stage.select_by and not stage.keep_last else []
+        others = [best_record(history, metric) for metric in stage.also_select_by]
+        return {record["epoch"] for record in chosen + others}
 
     def _save(self, state: Any, midway: Midway | None = None) -> None:
-        # The earlier one first: whatever a kill leaves has the best epoch of its own log.
-        if self._unsaved_best:
-            (epoch, best), self._unsaved_best = self._unsaved_best, None
-            self._checkpoints.save(epoch, best, self.history[:epoch])
+        # The earlier ones first, each with the log that leads to it.
+        for epoch in sorted(self._unsaved_best):
+            self._checkpoints.save(epoch, self._unsaved_best.pop(epoch), self.history[:epoch])
         self._checkpoints.save(len(self.history), state, self.history, midway)
         self._prune()
         self._folder.write_metrics(self._whole_log())
@@ -82,5 +93,4 @@ class Keeper:
     def _prune(self) -> None:
         stage, done = self._stage, len(self.history)
         periodic = range(0, done + 1, stage.keep_every) if stage.keep_every else ()
-        best = [chosen_record(stage, self.history)["epoch"]] if done else []
-        self._checkpoints.prune({*best, *periodic})
+        self._checkpoints.prune({*self._best_epochs(), *periodic, done})

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -26,23 +27,27 @@ _DIVERGED_LOSS = 1e4
 
 
 class Outcome(NamedTuple):
-    """A stage's chosen epoch: its weights, as read back from disk, and its line of the log."""
+    """A stage's chosen epoch: its weights, as read back from disk, and its line of the log.
+
+    `state_at` reads the whole state of any epoch that the stage has kept.
+    """
 
     params: Params
     record: dict[str, Any]
-    stats: Any = None
+    stats: Any
+    state_at: Callable[[int], Any]
 
 
 class Trainer:
     """Runs the stages of one run, each from wherever its checkpoints say that it stopped."""
 
     def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
+        self.folder = folder
         self.histories: dict[str, History] = {}
         self.seconds_resumed = 0.0
 
     def run(self, stage: Stage) -> Outcome:
-        keeper = Keeper(self._folder, stage, self.records)
+        keeper = Keeper(self.folder, stage, self.records)
         history = self.histories[stage.name] = keeper.history
         midway = keeper.midway or Midway(0, {}, 0.0)
         self.seconds_resumed += midway.seconds + sum(record["seconds"] for record in history)
@@ -57,7 +62,7 @@ class Trainer:
                 _train(stage, Position(replicate(state), *midway[:2]), midway.seconds, keeper)
         chosen = chosen_record(stage, history)
         state = keeper.state(chosen["epoch"])
-        return Outcome(state.params, chosen, getattr(state, "stats", None))
+        return Outcome(state.params, chosen, getattr(state, "stats", None), keeper.state)
 
     def records(self) -> History:
         """The log of every stage so far."""
@@ -98,5 +103,5 @@ def _all_finite(params: Params) -> jax.Array:
 def _diverged(stage: Stage, epoch: int, loss: float) -> DivergedError:
     return DivergedError(
         f"Training diverged in {stage.name} epoch {epoch} (mean loss {loss:.3g}), which was not "
-        f"saved. Lower {stage.name}.learning_rate, and use a new --workdir."
+        f"saved. Lower {stage.section or stage.name}.learning_rate, and use a new --workdir."
     )

@@ -44,17 +44,28 @@ def changed_fields(old: Settings, new: Settings) -> dict[str, tuple[Any, Any]]:
     return {name: (before[name], after[name]) for name in before if before[name] != after[name]}
 
 
+def _decides_pretraining(name: str) -> bool:
+    sections = ("seed", "precision", "data.", "model.", "pretrain.")
+    return name.startswith(sections) and name != "pretrain.checkpoint"
+
+
+def changes_from_defaults(settings: Settings) -> dict[str, Any]:
+    """What to hash for a name: a release with new fields arrives at the same one."""
+    return {name: new for name, (_, new) in changed_fields(Settings(), settings).items()}
+
+
+def short_hash(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:8]
+
+
 def default_workdir(settings: Settings) -> Path:
     """A folder that the same settings find again, and that other settings never meet."""
-    # Defaults are left out, so that a release with new fields arrives at the same name.
-    changes = {name: new for name, (_, new) in changed_fields(Settings(), settings).items()}
-    name = settings.data.name
+    changes, name = changes_from_defaults(settings), settings.data.name
     if name == "own":
         data = places.place(settings.data.root)
         data = data.resolve() if isinstance(data, Path) else data
         name, changes["data.root"] = Path(data.name).stem, str(data)
-    digest = hashlib.sha256(json.dumps(changes, sort_keys=True).encode()).hexdigest()
-    return Path("runs", f"{name}-{settings.method}-{digest[:8]}")
+    return Path("runs", f"{name}-{settings.method}-{short_hash(changes)}")
 
 
 class RunFolder:
@@ -73,6 +84,10 @@ class RunFolder:
             raise UserError(f"{self.path} is a file. Give a folder as --workdir.")
         stored = self._stored_config()
         if stored is None:
+            if (self.path / "sweep.json").exists():
+                raise UserError(
+                    f"{self.path} holds a sweep. Use `ula sweep`, or choose another --workdir."
+                )
             if strangers := [name for name in _OUTPUTS if (self.path / name).exists()]:
                 raise UserError(
                     f"{self.path} has {strangers[0]} but no config.json, so it is not a run "
@@ -129,14 +144,21 @@ class RunFolder:
             "Point data.root at that data, or choose another --workdir."
         )
 
+    def pretraining_key(self) -> str:
+        """The same for all runs that would pretrain alike."""
+        origin = self._stored_config()
+        assert origin is not None
+        changes = changes_from_defaults(origin.settings)
+        producers = {name: value for name, value in changes.items() if _decides_pretraining(name)}
+        return short_hash([producers, *origin[1:]])
+
     def copy_pretraining(self, source: "RunFolder") -> None:
         """Takes the pretraining of a finished run, if this run would have produced the same."""
         ours, theirs = self._stored_config(), source._stored_config()
         if not (ours and theirs and source.results() and source.checkpoints("pretrain").is_dir()):
             raise UserError(f"{source.path} is not a finished run with a pretraining stage.")
-        producers = ("seed", "precision", "data.", "model.", "pretrain.")
         changed = changed_fields(theirs.settings, ours.settings)
-        causes = [name for name in changed if name.startswith(producers)]
+        causes = [name for name in changed if _decides_pretraining(name)]
         if not causes and ours.data_fingerprint != theirs.data_fingerprint:
             causes = ["training data"]
         if not causes and ours.model_fingerprint != theirs.model_fingerprint:
@@ -157,6 +179,8 @@ class RunFolder:
         """The results, for a command that cannot do without them."""
         if results := self.results():
             return results
+        if (self.path / "sweep.json").exists():
+            raise UserError(f"{self.path} is a sweep. Its winner is the run {self.path / 'best'}.")
         if not (self.path / "config.json").exists() or (self.path / "model.jax").exists():
             raise UserError(f"{self.path} is not a run. Give the --workdir of `ula train`.")
         raise UserError(

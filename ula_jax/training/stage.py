@@ -3,12 +3,13 @@
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 import jax
 
 Params = Any
 Metrics = dict[str, jax.Array]
+SplitName = Literal["train", "validation"]
 
 
 class Objective(Protocol):
@@ -24,12 +25,16 @@ class Objective(Protocol):
         """One update. The metrics are means over the batch: `metric_names`, "loss" among them."""
 
 
+def _is_no_classifier(state: Any, split: SplitName) -> Any:
+    raise TypeError("This stage was given no `predict`.")
+
+
 @dataclass(frozen=True)
 class Stage:
     """A stage, ready to run.
 
     Attributes:
-        name: names its checkpoints, its lines in the log, and the config section with its rate.
+        name: names its checkpoints and its lines in the log.
         objective: its step.
         initial_state: builds the state of step 0.
         examples: a pytree of device arrays or `Streamed` images, with a row per example.
@@ -43,6 +48,10 @@ class Stage:
         keep_every: also keep the checkpoint of every so many epochs.
         fused: whether many steps may run in one device call, if nothing is streamed.
         keep_last: the last epoch is the result, and `select_by` only names its score.
+        also_select_by: further metrics, whose highest epochs are kept too.
+        predict: a classifier's classes for a split, given a state.
+        sampling: each example's weight, if batches are drawn by weight and with replacement.
+        section: the config section with its rate, if that is not `name`.
     """
 
     name: str
@@ -57,6 +66,10 @@ class Stage:
     keep_every: int | None = None
     fused: bool = True
     keep_last: bool = False
+    also_select_by: tuple[str, ...] = ()
+    predict: Callable[[Any, SplitName], Any] = _is_no_classifier
+    sampling: jax.Array | None = None
+    section: str | None = None
 
 
 def stage_keys(seed: int, name: str) -> tuple[jax.Array, jax.Array]:

@@ -1,5 +1,9 @@
-"""The supervised step. The probe, ERM, uLA and sLA differ only in its constants."""
+"""The supervised step. The probe, ERM, uLA and sLA differ only in its constants.
 
+The other methods build their steps from its parts.
+"""
+
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -28,18 +32,31 @@ class SupervisedBatch(NamedTuple):
     offset_index: jax.Array  # Each example's column of the prior.
 
 
+class TaggedBatch(NamedTuple):
+    inputs: jax.Array
+    labels: jax.Array
+    tags: jax.Array  # What a method knows each example by, such as its row or its group.
+
+
 class SGDState(NamedTuple):
     count: jax.Array  # type: ignore[assignment]
     velocity: Params
 
 
 class SupervisedState(NamedTuple):
-    """One of `adam` and `sgd` is set, and decides the optimiser."""
+    """One of `adam` and `sgd` is set, and decides the optimiser. `extra` is a method's own."""
 
     params: Params
     adam: optax.ScaleByAdamState | None
     stats: Any = None
     sgd: SGDState | None = None
+    extra: Any = None
+
+    @property
+    def steps_taken(self) -> jax.Array:
+        optimizer = self.sgd or self.adam
+        assert optimizer is not None
+        return optimizer.count
 
 
 class FrozenBackbone(struct.PyTreeNode):
@@ -53,7 +70,7 @@ class FrozenBackbone(struct.PyTreeNode):
 
 
 class AdjustedCrossEntropy(struct.PyTreeNode):
-    """The logit-adjusted loss, under AdamW or SGD.
+    """The logit-adjusted loss, under AdamW, Adam (`coupled_decay`) or SGD.
 
     The rate falls on a cosine from `learning_rate` to `last_rate`. If there is a `frozen`
     backbone, `network` gets its features in place of the images.
@@ -73,51 +90,91 @@ class AdjustedCrossEntropy(struct.PyTreeNode):
     frozen: FrozenBackbone | None = None
     head_rate_factor: float = 1.0
     freeze_statistics: bool = struct.field(pytree_node=False, default=False)
+    coupled_decay: bool = struct.field(pytree_node=False, default=False)
 
     def step(
         self, state: SupervisedState, batch: SupervisedBatch, key: jax.Array
     ) -> tuple[SupervisedState, Metrics]:
+        def loss(logits: jax.Array) -> tuple[jax.Array, None]:
+            offsets = batch.offset_index, self.log_prior, self.eta
+            return logit_adjusted_loss(logits, batch.labels, *offsets).mean(), None
+
+        return self.learn(state, self.inputs(batch.inputs, key), batch.labels, key, loss)[:2]
+
+    def inputs(self, stored: jax.Array, key: jax.Array) -> jax.Array:
+        """What `network` gets of a batch."""
         if self.views.changes_images:
-            inputs = augment(key, batch.inputs, self.views, 1, self.framing, bicubic=False)
+            views = augment(key, stored, self.views, 1, self.framing, bicubic=False)
         else:
-            inputs = central_view(batch.inputs, self.framing)
-        inputs = self.frozen(inputs) if self.frozen else inputs
+            views = central_view(stored, self.framing)
+        return self.frozen(views) if self.frozen else views
 
-        def loss(params: Params) -> tuple[jax.Array, tuple[Any, Metrics]]:
-            weights = Weights(params, state.stats)
-            if self.freeze_statistics:
-                logits, stats = apply_frozen(self.network, weights, inputs), state.stats
-            else:
-                logits, stats = apply_training(self.network, weights, inputs, key)
-            mean = logit_adjusted_loss(
-                logits, batch.labels, batch.offset_index, self.log_prior, self.eta
-            ).mean()
-            correct = accuracy(logits.argmax(1), batch.labels)
-            return mean, (stats, {"loss": mean, "train_accuracy": correct})
+    def forward(
+        self, network: nn.Module, weights: Weights, inputs: jax.Array, key: jax.Array
+    ) -> tuple[jax.Array, Any]:
+        """The output in training, and the batch statistics after it."""
+        if self.freeze_statistics:
+            return apply_frozen(network, weights, inputs), weights.stats
+        return apply_training(network, weights, inputs, key)
 
-        grads, (stats, metrics) = jax.grad(loss, has_aux=True)(state.params)
-        return self._descend(state._replace(stats=stats), grads), metrics
+    def learn(
+        self,
+        state: SupervisedState,
+        inputs: jax.Array,
+        labels: jax.Array,
+        key: jax.Array,
+        loss: Callable[[jax.Array], tuple[jax.Array, Any]],
+        rate_factor: float = 1.0,
+    ) -> tuple[SupervisedState, Metrics, Any]:
+        """One update on `loss(logits)`, which gives a scalar and whatever is to be passed on."""
 
-    def _descend(self, state: SupervisedState, grads: Params) -> SupervisedState:
-        # As in PyTorch, SGD's decay passes through its momentum, and AdamW's does not.
+        def of_params(params: Params) -> tuple[jax.Array, Any]:
+            logits, stats = self.forward(self.network, Weights(params, state.stats), inputs, key)
+            mean, passed = loss(logits)
+            return mean, (stats, step_metrics(mean, logits, labels), passed)
+
+        grads, (stats, metrics, passed) = jax.grad(of_params, has_aux=True)(state.params)
+        return self.descend(state._replace(stats=stats), grads, rate_factor), metrics, passed
+
+    def descend(
+        self, state: SupervisedState, grads: Params, rate_factor: float = 1.0
+    ) -> SupervisedState:
+        rate = cosine(state.steps_taken, self.total_steps, self.learning_rate, self.last_rate)
+        rate = rate * rate_factor
+        # As in PyTorch, the decay of SGD and Adam passes through their moments, and AdamW's not.
+        decayed = optax.tree.add_scale(grads, self.weight_decay, state.params)
         if state.sgd is not None:
             count, velocity = state.sgd
-            decayed = optax.tree.add_scale(grads, self.weight_decay, state.params)
             directions = optax.tree.add_scale(decayed, _SGD_MOMENTUM, velocity)
             state = state._replace(sgd=SGDState(count + 1, directions))
         else:
-            assert state.adam is not None
-            count = state.adam.count
-            directions, adam = optax.scale_by_adam().update(grads, state.adam)
-            directions = optax.tree.add_scale(directions, self.weight_decay, state.params)
+            given = decayed if self.coupled_decay else grads
+            directions, adam = optax.scale_by_adam().update(given, state.adam)
+            if not self.coupled_decay:
+                directions = optax.tree.add_scale(directions, self.weight_decay, state.params)
             state = state._replace(adam=adam)
-        rate = cosine(count, self.total_steps, self.learning_rate, self.last_rate)
         directions = {
             **directions,
             "head": optax.tree.scale(self.head_rate_factor, directions["head"]),
         }
         params = jax.tree.map(lambda param, step: param - rate * step, state.params, directions)
         return state._replace(params=params)
+
+
+def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+
+
+def step_metrics(loss: jax.Array, logits: jax.Array, labels: jax.Array) -> Metrics:
+    return {"loss": loss, "train_accuracy": accuracy(logits.argmax(1), labels)}
+
+
+class Variation(struct.PyTreeNode):
+    """The base of a method's step. `plain` has the network, the views and the optimiser."""
+
+    metric_names: ClassVar[tuple[str, ...]] = AdjustedCrossEntropy.metric_names
+
+    plain: AdjustedCrossEntropy
 
 
 @partial(jax.jit, static_argnames=("network", "framing", "optimizer"))

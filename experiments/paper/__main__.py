@@ -1,0 +1,71 @@
+"""Makes one of the paper's tables or figures. Stop it at any time; it continues.
+
+    python -m experiments.paper table1 [--data=ccifar10] [--scale=paper] [--config.FIELD=VALUE ...]
+
+The same command in several terminals shares the work.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from experiments.paper import ablations, comparisons, probes, validation
+from experiments.paper.bench import Bench
+from experiments.paper.plots import figure_class
+from ula_jax.cli import split_overrides
+from ula_jax.config.ranges import parse_seeds
+from ula_jax.errors import UserError
+from ula_jax.training.hardware import keep_compiled_programs
+
+_PRETRAINED = ("cmnist", "ccifar10", "smpi3d", "celeba", "smnist")
+# What makes each, and the sets that it can be made on. The first is the default.
+MAKERS: dict[str, tuple[Callable[[Bench], str], Sequence[str]]] = {
+    "table1": (comparisons.table1, ("cmnist", "ccifar10")),
+    "table2": (comparisons.table2, ("waterbirds", "celeba")),
+    "table3": (comparisons.table3, ("smnist", "smpi3d")),
+    "table4": (ablations.table4, ("ccifar10",)),
+    "table5": (validation.table5, _PRETRAINED),
+    "table6": (probes.table6, _PRETRAINED),
+    "figure3": (ablations.figure3, _PRETRAINED),
+    "figure4": (validation.figure4, _PRETRAINED),
+    "figure5": (probes.figure5, ("cmnist", "ccifar10")),
+    "figure6": (ablations.figure6, _PRETRAINED),
+}
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m experiments.paper",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("name", choices=MAKERS, type=str.lower)
+    parser.add_argument("--data", type=str.lower, help="the data set, if there is a choice")
+    parser.add_argument("--scale", choices=("small", "paper"), default="small")
+    parser.add_argument("--seeds", help="a count, or a list (default: 3, or the paper's 5)")
+    parser.add_argument("--trials", type=int, help="of each search")
+    parser.add_argument("--workdir", type=Path, default=Path("runs/paper"))
+    parser.add_argument("--out", type=Path, help="for results, tables and plots (default: WORKDIR)")
+    try:
+        others, overrides = split_overrides(argv)
+        given = parser.parse_args(others)
+        make, sets = MAKERS[given.name]
+        if (data := given.data or sets[0]) not in sets:
+            raise UserError(f"For {given.name}, --data must be one of {', '.join(sets)}.")
+        seeds = parse_seeds(given.seeds or ("3" if given.scale == "small" else "5"), 0)
+        out = given.out or given.workdir
+        bench = Bench(data, given.scale, seeds, given.trials, given.workdir, out, overrides)
+        if given.name.startswith("figure"):
+            figure_class()  # Now, and not after hours.
+        keep_compiled_programs()
+        table = make(bench)
+    except UserError as error:
+        parser.exit(2, f"error: {error}\n")
+    path = bench.path(given.name, ".md")
+    path.write_text(table + "\n", encoding="utf-8")
+    print(f"\n{table}\n\nSeeds: {', '.join(map(str, seeds))}. Files: {path.with_suffix('.*')}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,86 @@
+"""The fields that a sweep searches, and a trial's values for them."""
+
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import optuna
+from ml_collections import ConfigDict
+
+from ula_jax.config.parsing import changed, checked_range, search_ranges, settings_from
+from ula_jax.config.ranges import Span
+from ula_jax.config.settings import Settings
+from ula_jax.errors import UserError
+from ula_jax.methods import METHODS
+from ula_jax.preflight import check_settings
+
+SAMPLERS = {"random": optuna.samplers.RandomSampler, "tpe": optuna.samplers.TPESampler}
+Space = Mapping[str, tuple[Span, ...]]
+
+
+def space_of(config: ConfigDict) -> Space:
+    """The method's own ranges, with those of the config's `search` section laid over them."""
+    settings = settings_from(config)
+    if settings.method == "ula_plus" and settings.finetune.reuses_features:
+        raise UserError(
+            "On a frozen backbone, ula_plus does its own search, and leaves a sweep nothing. Use "
+            "`ula train`, or set another --config.method or finetune.freeze_backbone=false."
+        )
+    rate = settings.finetune.learning_rate
+    texts = {
+        "finetune.learning_rate": f"log {rate / 10:g} to {rate * 10:g}",
+        "finetune.weight_decay": "0 or log 0.0001 to 0.3",
+        **METHODS[settings.method].space(settings),
+        **search_ranges(config),
+    }
+    space = {name: spans for name, text in texts.items() if (spans := checked_range(name, text))}
+    if not space:
+        raise UserError(
+            'Every field is fixed. Give one a range, as in --config.search.finetune.eta="1 to 2".'
+        )
+    _check_values(settings, space)
+    return space
+
+
+def space_as_text(space: Space) -> dict[str, str]:
+    return {name: " or ".join(span.text for span in spans) for name, spans in space.items()}
+
+
+def draw(trial: optuna.Trial, space: Space, sampler: str, seed: int) -> dict[str, Any]:
+    """A trial that has values keeps them."""
+    values = {}
+    for name, spans in space.items():
+        # So a random trial is the same whichever worker draws it, and after whichever others.
+        own_seed = zlib.crc32(f"{seed} {trial.number} {name}".encode())
+        trial.study.sampler = SAMPLERS[sampler](seed=own_seed)
+        values[name] = _draw(trial, name, spans)
+    return values
+
+
+def _draw(trial: optuna.Trial, name: str, spans: tuple[Span, ...]) -> Any:
+    if all(span.low == span.high for span in spans):
+        return trial.suggest_categorical(name, [span.low for span in spans])
+    span, by_text = spans[0], {span.text: span for span in spans}
+    if len(spans) > 1:
+        span = by_text[trial.suggest_categorical(f"{name} from", list(by_text))]
+        name = f"{name} {span.text}"
+    if span.low == span.high:
+        return span.low
+    if isinstance(span.low, int):
+        return trial.suggest_int(name, span.low, span.high, log=span.log)
+    value = trial.suggest_float(name, span.low, span.high, log=span.log)
+    return min(max(float(f"{value:.3g}"), span.low), span.high)  # Short enough to type.
+
+
+def _check_values(settings: Settings, space: Space) -> None:
+    """Finds an illegal trial now, and not after hours."""
+    if "pretrain.checkpoint" in space and {"pretrain.epochs", "pretrain.keep_every"} & set(space):
+        raise UserError(
+            "The checkpoints depend on pretrain.epochs and pretrain.keep_every. To search those, "
+            "add --config.search.pretrain.checkpoint=fixed."
+        )
+    for name, spans in space.items():
+        for span in spans:
+            is_listed = name == "pretrain.checkpoint"
+            for value in range(span.low, span.high + 1) if is_listed else (span.low, span.high):
+                check_settings(changed(settings, {name: value}))
