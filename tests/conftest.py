@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests import support
+from ula_jax.config import settings_from
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -54,3 +55,35 @@ def finished_run(data_root, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("finished")
     pipeline.run(support.tiny_config(data_root), workdir)
     return workdir
+
+
+@pytest.fixture(scope="session")
+def dataset(data_root):
+    """That of `support.tiny_config`."""
+    from ula_jax.data.sources import load_dataset
+
+    return load_dataset(settings_from(support.tiny_config(data_root)).data, seed=0)
+
+
+@pytest.fixture
+def stages(monkeypatch):
+    """The stages that a run hands to the loop, by name."""
+    from ula_jax.training.loop import Trainer
+
+    seen, run_stage = {}, Trainer.run
+    monkeypatch.setattr(Trainer, "run", lambda self, s: run_stage(self, seen.setdefault(s.name, s)))
+    return seen
+
+
+@pytest.fixture
+def refusal(capsys):
+    """Runs a command, which has to end with status 2, and returns its one message."""
+    from ula_jax import cli
+
+    def run(*arguments, command="train"):
+        assert cli.main([command, *arguments]) == 2
+        out, err = capsys.readouterr()
+        assert (out, err.count("error: ")) == ("", 1)
+        return err.partition("error: ")[2]
+
+    return run

@@ -1,5 +1,6 @@
 """Small data, a small config, and ways to look into a run."""
 
+import dataclasses
 import gzip
 import json
 import os
@@ -13,6 +14,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from ula_jax.config import load_config
+from ula_jax.data.types import BiasLabels, EvaluationData, Examples
 
 REPOSITORY = Path(__file__).parents[1]
 
@@ -126,3 +128,50 @@ def assert_same_training(first, second):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def logits(backbone, head, images):
+    hidden = images.reshape(len(images), -1) / 255
+    for _, layer in sorted(backbone.items()):
+        hidden = np.maximum(hidden @ np.float64(layer["kernel"]) + np.float64(layer["bias"]), 0)
+    return hidden @ np.float64(head["kernel"]) + np.float64(head["bias"])
+
+
+def proxy_logits(workdir, examples):
+    backbone = saved_state(workdir, "pretrain", 3)["params"]["backbone"]
+    return logits(backbone, saved_state(workdir, "probe", 2)["params"]["head"], examples.images)
+
+
+def selected_predictions(workdir, examples):
+    epoch = results(workdir)["selection"]["epoch"]
+    params = saved_state(workdir, "finetune", epoch)["params"]
+    return logits(params["backbone"], params["head"], examples.images).argmax(axis=1)
+
+
+def scrambled(dataset):
+    rng = np.random.default_rng(0)
+    bias = dataset.bias_labels
+    noise = Examples(rng.integers(256, size=(50, 28, 28, 3), dtype=np.uint8), np.arange(50) % 10)
+    return dataclasses.replace(
+        dataset,
+        bias_labels=BiasLabels(rng.permutation(bias.train), rng.permutation(bias.validation), 10),
+        test=EvaluationData(noise, rng.integers(10, size=50), 10),
+    )
+
+
+# A value on the command line would take these two out of the search.
+SHORT_SWEEP = {
+    "finetune.epochs": 2,
+    "search.finetune.learning_rate": "log 0.001 to 0.1",
+    "search.probe.epochs": "1 to 4",
+}
+
+
+def sweep_arguments(root, workdir, changes=None):
+    return ["sweep", *tiny_arguments(root, workdir, SHORT_SWEEP | (changes or {}))]
+
+
+def ranking(workdir):
+    """A sweep's trials, less the timings."""
+    trials = json.loads((workdir / "sweep.json").read_text())["trials"]
+    return [{name: value for name, value in t.items() if name != "seconds"} for t in trials]

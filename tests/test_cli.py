@@ -14,19 +14,6 @@ from ula_jax import cli, pipeline
 from ula_jax.training.progress import Progress
 
 
-@pytest.fixture
-def refusal(capsys):
-    """Runs `ula train`, which has to end with status 2, and returns its one message."""
-
-    def run(*arguments):
-        assert cli.main(["train", *arguments]) == 2
-        out, err = capsys.readouterr()
-        assert (out, err.count("error: ")) == ("", 1)
-        return err.partition("error: ")[2]
-
-    return run
-
-
 def test_a_logged_run_prints_plain_lines_and_a_table_and_nothing_else(data_root, tmp_path):
     done = support.python("-m", "ula_jax.main", *support.tiny_arguments(data_root, tmp_path))
     first, second, *epochs = done.stderr.splitlines()

@@ -1,5 +1,3 @@
-import dataclasses
-
 import jax
 import numpy as np
 import pytest
@@ -7,56 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests import reference, support
 from ula_jax import pipeline, startup
-from ula_jax.config import settings_from
-from ula_jax.data.sources import load_dataset
-from ula_jax.data.types import BiasLabels, EvaluationData, Examples
 from ula_jax.errors import UserError
 from ula_jax.training import keeper, loop
-from ula_jax.training.loop import Trainer
-
-
-@pytest.fixture(scope="module")
-def dataset(data_root):
-    return load_dataset(settings_from(support.tiny_config(data_root)).data, seed=0)
-
-
-@pytest.fixture
-def stages(monkeypatch):
-    """The stages that a run hands to the loop, by name."""
-    seen, run_stage = {}, Trainer.run
-    monkeypatch.setattr(Trainer, "run", lambda self, s: run_stage(self, seen.setdefault(s.name, s)))
-    return seen
-
-
-def logits(backbone, head, images):
-    hidden = images.reshape(len(images), -1) / 255
-    for _, layer in sorted(backbone.items()):
-        hidden = np.maximum(hidden @ np.float64(layer["kernel"]) + np.float64(layer["bias"]), 0)
-    return hidden @ np.float64(head["kernel"]) + np.float64(head["bias"])
-
-
-def proxy_logits(workdir, examples):
-    backbone = support.saved_state(workdir, "pretrain", 3)["params"]["backbone"]
-    return logits(
-        backbone, support.saved_state(workdir, "probe", 2)["params"]["head"], examples.images
-    )
-
-
-def selected_predictions(workdir, examples):
-    epoch = support.results(workdir)["selection"]["epoch"]
-    params = support.saved_state(workdir, "finetune", epoch)["params"]
-    return logits(params["backbone"], params["head"], examples.images).argmax(axis=1)
-
-
-def scrambled(dataset):
-    rng = np.random.default_rng(0)
-    bias = dataset.bias_labels
-    noise = Examples(rng.integers(256, size=(50, 28, 28, 3), dtype=np.uint8), np.arange(50) % 10)
-    return dataclasses.replace(
-        dataset,
-        bias_labels=BiasLabels(rng.permutation(bias.train), rng.permutation(bias.validation), 10),
-        test=EvaluationData(noise, rng.integers(10, size=50), 10),
-    )
 
 
 def test_the_folder_and_its_results(finished_run):
@@ -83,7 +33,7 @@ def test_scrambled_bias_labels_and_test_set(
 ):
     config = support.tiny_config(data_root, {"method": method})
     true = pipeline.run(config, tmp_path / "true")
-    monkeypatch.setattr(startup, "load_dataset", lambda *_: scrambled(dataset))
+    monkeypatch.setattr(startup, "load_dataset", lambda *_: support.scrambled(dataset))
     false = pipeline.run(config, tmp_path / "false")
     assert true["test"] != false["test"]
     assert true["selection"]["uses_bias_labels"] is not label_free
@@ -99,7 +49,7 @@ def test_ula_finetunes_the_pretrained_backbone_with_the_proxys_offsets(
     changes = {"finetune.tau": 0.6, "finetune.eta": 1.3}
     pipeline.run(support.tiny_config(data_root, changes), tmp_path)
     stage, train = stages["finetune"], dataset.training.train
-    proxy = proxy_logits(tmp_path, train)
+    proxy = support.proxy_logits(tmp_path, train)
     joint = reference.soft_confusion(proxy, train.labels, 10, 0.6)
     assert_allclose(stage.objective.log_prior, reference.log_conditional(joint), atol=1e-3)
     assert_array_equal(stage.examples.offset_index, proxy.argmax(axis=1))
@@ -143,15 +93,15 @@ def test_selection_and_test_count_every_example_once(
 
     validation = dataset.training.validation
     cells = reference.cell_accuracies(
-        selected_predictions(tmp_path, validation),
+        support.selected_predictions(tmp_path, validation),
         validation.labels,
-        proxy_logits(tmp_path, validation).argmax(axis=1),
+        support.proxy_logits(tmp_path, validation).argmax(axis=1),
     )
     scores = [record[f"validation_{criterion}"] for record in support.metrics(tmp_path, "finetune")]
     assert results["selection"]["epoch"] == 1 + np.argmax(scores)
     assert results["selection"]["score"] == pytest.approx(reduce(list(cells.values())))
 
-    test, predicted = dataset.test, selected_predictions(tmp_path, dataset.test.examples)
+    test, predicted = dataset.test, support.selected_predictions(tmp_path, dataset.test.examples)
     groups = reference.cell_accuracies(predicted, test.examples.labels, test.bias)
     reported = results["test"]
     assert sum(group["count"] for group in reported["groups"]) == 203
@@ -173,7 +123,7 @@ def test_the_selected_checkpoint_is_tested_and_not_the_last(
         monkeypatch.setattr(module, "chosen_record", first_if_scored)
     tested = pipeline.run(support.tiny_config(data_root), tmp_path)["test"]["accuracy"]
     examples = dataset.test.examples
-    assert tested == np.mean(selected_predictions(tmp_path, examples) == examples.labels)
+    assert tested == np.mean(support.selected_predictions(tmp_path, examples) == examples.labels)
     assert tested != support.results(finished_run)["test"]["accuracy"]
 
 

@@ -21,6 +21,7 @@ IMAGES = np.random.default_rng(0).integers(256, size=(11, 4, 4, 3), dtype=np.uin
     ("optimizer", "last_rate", "theirs"),
     [
         ("adamw", 0.0, optax.adamw(optax.cosine_decay_schedule(0.05, 4), weight_decay=0.3)),
+        ("adam", 0.05, optax.chain(optax.add_decayed_weights(0.3), optax.adam(0.05))),
         ("sgd", 0.05, optax.chain(optax.add_decayed_weights(0.3), optax.sgd(0.05, momentum=0.9))),
     ],
 )
@@ -28,6 +29,7 @@ def test_the_supervised_step_is_optaxs_on_the_adjusted_loss(optimizer, last_rate
     labels, bias = np.arange(11) % 3, np.arange(11) % 2
     log_prior = jnp.log(jnp.array([[0.7, 0.1], [0.2, 0.1], [0.1, 0.8]]))
     objective = AdjustedCrossEntropy(NETWORK, log_prior, 1.5, 0.05, 0.3, 4.0, last_rate)
+    objective = objective.replace(coupled_decay=optimizer == "adam")
     state = initial_state(NETWORK, jax.random.key(0), IMAGES, optimizer=optimizer)
 
     @jax.jit

@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import numbers
 import os
+import re
 import typing
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -91,7 +92,10 @@ def search_ranges(config: ConfigDict) -> dict[str, str]:
 
 def checked_range(name: str, text: str) -> tuple[Span, ...]:
     """The values of the field `name` that `text` stands for."""
-    _field(name)
+    if _field(name).kind is float and re.search(r"(?<![\d.])0,\d+(?![\d.e])", text):
+        raise UserError(
+            f"In {SEARCH}{name}, write decimals as in 0.5, and put a space after a list's commas."
+        )
     if not _is_searchable(name):
         raise UserError(
             f"A sweep cannot search {name}, since its trials share their data, network and "

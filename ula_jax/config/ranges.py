@@ -25,10 +25,7 @@ def parse_range(name: str, text: str, checked: Callable[[str], Any]) -> tuple[Sp
     if text in ("", FIXED):
         return ()
     alternatives = re.split(r",\s*or\s|,|\sor\s", text)
-    spans = tuple(dict.fromkeys(_span(name, each.strip(), checked) for each in alternatives))
-    if re.search(r"\b0,\d", text) and isinstance(spans[0].low, float):
-        raise UserError(f"In {name}, write decimals as in 0.5, and put a space after a comma.")
-    return spans
+    return tuple(dict.fromkeys(_span(name, each.strip(), checked) for each in alternatives))
 
 
 def parse_seeds(text: str, first: int) -> list[int]:
