@@ -1,6 +1,7 @@
 """The baselines as whole runs."""
 
 import dataclasses
+import importlib
 import logging
 
 import jax
@@ -186,3 +187,13 @@ def test_unknown_bias_is_refused_where_it_is_needed(run, dataset, fields):
     unknown = BiasLabels(bias.train, np.full_like(bias.validation, -1), bias.num_bias)
     with pytest.raises(UserError, match="101 have none"):
         run("unknown", fields, dataset=dataclasses.replace(dataset, bias_labels=unknown))
+
+
+def test_the_method_in_the_docs_trains(run, tmp_path, monkeypatch):
+    page = (support.REPOSITORY / "docs" / "extending.md").read_text(encoding="utf-8")
+    (tmp_path / "focal.py").write_text(page.split("```python")[1].partition("```")[0])
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(METHODS, "lff", importlib.import_module("focal").METHOD)
+    assert run("focal", {"method": "lff"})["selection"]["rule"] == "cells"
+    first, second = support.metrics(tmp_path / "focal", "finetune")
+    assert second["loss"] < first["loss"] < 0.9 * np.log(10)  # At chance, it is 0.81 of that.

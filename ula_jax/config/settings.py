@@ -206,7 +206,7 @@ class LcSettings:
     ramp_epochs: EpochsOrZero = 2
     momentum: Annotated[float, Rule(lambda value: 0 <= value < 1, "from 0 to below 1")] = 0.5
     temperature: Positive = 1.0
-    biased_rate_factor: Positive = 0.1
+    biased_rate_factor: Positive = 1.0
 
 
 @dataclass(frozen=True)

@@ -109,5 +109,5 @@ METHOD = Method(
     uses_bias_labels=False,
     final_stage=final_stage,
     rule="cells",
-    space=lambda _: {"lc.temperature": "log 0.1 to 1"},
+    space=lambda _: {"lc.momentum": "0.5, 0.9, 0.99"},
 )

@@ -1,0 +1,90 @@
+"""The commands behind the paper's tables and figures, on tiny data."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from experiments.common import RESULTS
+from experiments.paper import bench, comparisons
+from experiments.paper.__main__ import main
+from experiments.paper.validation import correlation
+from tests import support
+from ula_jax.training.run_folder import RunFolder
+
+RECORDED = sorted((RESULTS / "paper").glob("*.md"))
+
+
+@pytest.fixture(scope="module")
+def make(data_root, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("paper")
+    fields = support.TINY | {"data.root": data_root, "finetune.epochs": 2}
+    del fields["probe.epochs"], fields["finetune.learning_rate"]
+    flags = [f"--config.{name}={value}" for name, value in fields.items()]
+
+    def make(name, *more):
+        main([name, "--seeds=1", "--trials=2", f"--workdir={folder}", *flags, *more])
+        table = (folder / f"{name}_cmnist_small.md").read_text(encoding="utf-8")
+        return [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()]
+
+    make.folder = folder
+    return make
+
+
+def test_a_comparison_runs_each_winner_once_and_reports_both_rules(make, monkeypatch):
+    monkeypatch.setattr(comparisons, "_ALL", ("erm",))
+    _, _, free, by_accuracy, by_groups, *_ = table = make("table1")
+    assert (free[2], by_accuracy[2], by_groups[2]) == ("none", "none", "validation")
+    assert by_accuracy[3].endswith(" (35.2)")
+    (search,) = map(
+        json.loads, (make.folder / "search_cmnist_small.jsonl").read_text().splitlines()
+    )
+    first = json.loads((make.folder / "table1_cmnist_small.jsonl").read_text().splitlines()[0])
+    assert first["fields"].items() >= search["trials"][0]["fields"].items()
+    assert (search["fields"]["seed"], first["fields"]["seed"]) == (100, 0)
+    assert by_groups[3] == f"{100 * first['rules']['true_groups']['balanced']:.1f}"
+    monkeypatch.delattr(bench.pipeline, "run")
+    assert make("table1") == table
+
+
+@pytest.mark.parametrize("name", ["figure3", "figure4", "figure5", "figure6"])
+def test_a_figure_is_drawn_with_its_table(make, name):
+    last_cells = [row[-1] for row in make(name)[2:]]
+    assert last_cells
+    assert all(0 <= float(cell) <= 100 for cell in last_cells)
+    with Image.open(make.folder / f"{name}_cmnist_small.png") as picture:
+        assert len(picture.getcolors(2**20)) > 100
+
+
+def test_the_probes_accuracies_are_those_of_their_checkpoints(make, dataset):
+    _, _, ours, published = make("table6")
+    assert published[1:] == ["98.9", "27.0", "99.9", "96.0"]
+    (run,) = (path.parents[1] for path in make.folder.glob("jobs/*/checkpoints/bias_probe"))
+    pretrained = make.folder / "pretraining" / RunFolder(run).pretraining_key()
+    backbone = support.saved_state(pretrained, "pretrain", 3)["params"]["backbone"]
+    validation, test, expected = dataset.training.validation, dataset.test, []
+    for name, on_validation, on_test in (
+        ("class_probe", validation.labels, test.examples.labels),
+        ("bias_probe", dataset.bias_labels.validation, test.bias),
+    ):
+        head = support.saved_state(run, name, 10)["params"]["head"]
+        seen, unseen = (
+            support.logits(backbone, head, each.images).argmax(axis=1)
+            for each in (validation, test.examples)
+        )
+        groups = 10 * test.examples.labels + test.bias
+        by_group = [np.mean((unseen == on_test)[groups == group]) for group in set(groups)]
+        expected += [np.mean(seen == on_validation), np.mean(by_group)]
+    assert list(map(float, ours[1:])) == pytest.approx(100 * np.array(expected), abs=0.06)
+
+
+def test_a_correlation_has_fishers_interval():
+    # r is 0.8, so the interval is tanh(atanh(0.8) ± 1.96 / √2).
+    assert correlation(np.arange(5), np.array([1, 0, 3, 2, 4])) == "0.80 (-0.28 to 0.99)"
+
+
+@pytest.mark.parametrize("table", RECORDED, ids=lambda path: path.stem)
+def test_the_docs_have_the_recorded_table(table):
+    page = (support.REPOSITORY / "docs" / "paper.md").read_text(encoding="utf-8")
+    assert table.read_text(encoding="utf-8").split("\n\n")[0].strip() in page
