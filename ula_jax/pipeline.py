@@ -77,7 +77,8 @@ def run(
         if pretraining_from is not None:
             hosts.on_first(lambda: folder.copy_pretraining(RunFolder(pretraining_from)))
         if shared is not None:
-            _borrow_pretraining(started, settings, Shared(Path(shared)))
+            # The run counts that time with the epochs that it finds done.
+            began += _borrow_pretraining(started, settings, Shared(Path(shared)))
         method, fitting = METHODS[settings.method], Fitting(started, settings)
         inputs, fitted = fitting.inputs, fitting.fit()
         final = _selected(started, inputs, fitted, selection.main_rule(settings) or "own")
@@ -126,12 +127,15 @@ def audit(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]
         return hosts.on_first(write)
 
 
-def _borrow_pretraining(started: Started, settings: Settings, shared: Shared) -> None:
+def _borrow_pretraining(started: Started, settings: Settings, shared: Shared) -> float:
+    """Returns the seconds that it took."""
+    began = time.perf_counter()
     if jax.process_count() > 1:
         raise UserError("Pretraining cannot be shared through a folder on several hosts.")
     if selection.needs_pretraining(settings) and settings.pretrain.method != "none":
         Fitting(started, settings, shared).pretrain()
         shared.copy_pretraining(started.trainer.folder)
+    return time.perf_counter() - began
 
 
 def _baseline(started: Started, inputs: Inputs) -> _Trained:

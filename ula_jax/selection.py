@@ -68,6 +68,8 @@ def other_metric(judge: Judge) -> str:
 
 def judged(stage: Stage, main: Judge | None, others: Sequence[Judge]) -> Stage:
     """`main` picks the stage's result. The `others` are logged, and their best epochs kept."""
+    if main is None and not others:
+        return stage
 
     def validate(state: Any) -> Metrics:
         predicted = stage.predict(state, "validation")

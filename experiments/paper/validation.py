@@ -12,8 +12,8 @@ from experiments.paper.comparisons import USUAL_SETTING
 from experiments.paper.plots import panels
 from ula_jax import pipeline
 from ula_jax.config.parsing import changed, config_of, settings_from
-from ula_jax.search.study import trial_folder
-from ula_jax.search.sweep import shared_folder, sweep
+from ula_jax.search.folder import SweepFolder
+from ula_jax.search.sweep import sweep
 
 _SCORES = {"own_score": "each trial's own proxy", "score": "the reference proxy"}
 
@@ -24,10 +24,10 @@ def tested_search(bench: Bench, pretraining: str) -> Job:
 
     def search(config: ConfigDict, folder: Path) -> Row:
         scored = [t for t in sweep(config, folder, trials)["trials"] if t["score"] is not None]
+        files = SweepFolder(folder)
         for trial in scored:
             own = config_of(changed(settings_from(config), trial["fields"]))
-            run = trial_folder(folder, trial["trial"])
-            test = pipeline.run(own, run, shared=shared_folder(folder))["test"]
+            test = pipeline.run(own, files.trial(trial["trial"]), shared=files.pretraining)["test"]
             trial["test"] = rounded(test["group_balanced_accuracy"])
         return {"trials": scored}
 

@@ -76,7 +76,9 @@ def test_trials_share_their_work_and_see_no_bias_or_test(
 
 @pytest.mark.parametrize("name", ["ula", "jtt", "lc", "group_dro"])
 def test_a_later_trial_compiles_nothing(data_root, finished, tmp_path, caplog, name):
-    config = support.tiny_config(data_root, SHORT | {"method": name})
+    # At these rates JTT always has errors. Without any it is ERM, which is another program.
+    rates = {"search.finetune.learning_rate": "log 0.0005 to 0.002"}
+    config = support.tiny_config(data_root, SHORT | rates | {"method": name})
     sweep(config, tmp_path, 1, shared=finished / "pretraining")
     with jax.log_compiles():
         sweep(config, tmp_path, 3, shared=finished / "pretraining")
@@ -179,7 +181,7 @@ def test_runs_and_sweeps_keep_to_their_own_folders(refusal, data_root, finished,
     assert "holds a sweep" in refusal(*support.tiny_arguments(data_root, finished))
     assert "Its winner is the run" in refusal(str(finished), command="report")
     into_a_run = support.sweep_arguments(data_root, finished_run)[1:]
-    assert "something else than a sweep" in refusal(*into_a_run, command="sweep")
+    assert "something other than a sweep" in refusal(*into_a_run, command="sweep")
     assert "is for `ula sweep`" in refusal("--config=cmnist", "--config.search.finetune.eta=1,2")
 
 

@@ -1,7 +1,6 @@
 """A sweep's record, in a file or a database, and which trial a worker takes next."""
 
 import contextlib
-import itertools
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,8 +11,9 @@ import sqlalchemy
 from optuna.trial import FrozenTrial
 
 from ula_jax.errors import UserError
+from ula_jax.search.folder import SweepFolder
 
-_ATTEMPTS = 4
+_RETRIES = 3
 _SECONDS_PER_LOOK = 1.0
 
 
@@ -56,27 +56,22 @@ def opened(url: sqlalchemy.URL, name: str) -> Iterator[optuna.Study]:
 def _connect(url: sqlalchemy.URL) -> optuna.storages.RDBStorage:
     # A trial can outlast an idle connection.
     options = {"pool_pre_ping": True}
-    for attempt in itertools.count(1):
-        try:
-            return optuna.storages.RDBStorage(url.render_as_string(hide_password=False), options)
-        except ImportError:
-            raise UserError(
-                f"There is no driver for {url.drivername}. "
-                'For PostgreSQL, run `pip install "ula-jax[postgres]"`.'
-            ) from None
-        except (sqlalchemy.exc.DBAPIError, AssertionError):
-            # Workers that start together all try to make the tables, and one wins.
-            if attempt == _ATTEMPTS:
-                raise
+    text = url.render_as_string(hide_password=False)
+    try:
+        # Workers that start together all try to make the tables, and one wins.
+        for _ in range(_RETRIES):
+            with contextlib.suppress(sqlalchemy.exc.DBAPIError, AssertionError):
+                return optuna.storages.RDBStorage(text, options)
             time.sleep(_SECONDS_PER_LOOK)
-    raise AssertionError
+        return optuna.storages.RDBStorage(text, options)
+    except ImportError:
+        raise UserError(
+            f"There is no driver for {url.drivername}. "
+            'For PostgreSQL, run `pip install "ula-jax[postgres]"`.'
+        ) from None
 
 
-def trial_folder(folder: Path, number: int) -> Path:
-    return folder / "trials" / f"{number:03}"
-
-
-def open_trials(study: optuna.Study, count: int, folder: Path) -> Iterator[optuna.Trial]:
+def open_trials(study: optuna.Study, count: int, folder: SweepFolder) -> Iterator[optuna.Trial]:
     """Trials for this worker, each held until the next is asked for, until `count` have ended.
 
     Interrupted ones come first, then new ones. Last come those that are under way on other disks,
@@ -86,12 +81,11 @@ def open_trials(study: optuna.Study, count: int, folder: Path) -> Iterator[optun
     def is_open(trial: FrozenTrial) -> bool:
         return trial.number < count and not trial.state.is_finished()
 
-    (folder / "trials").mkdir(exist_ok=True)
     while True:
         trials = study.get_trials(deepcopy=False)
         numbers = [trial.number for trial in trials if is_open(trial)]
         if len(trials) < count:
-            numbers = [number for number in numbers if trial_folder(folder, number).exists()]
+            numbers = [number for number in numbers if folder.trial(number).exists()]
         elif not numbers:
             return
         with contextlib.ExitStack() as holding:
@@ -105,10 +99,9 @@ def open_trials(study: optuna.Study, count: int, folder: Path) -> Iterator[optun
                 yield optuna.Trial(study, latest._trial_id)
 
 
-def _take(folder: Path, number: int, holding: contextlib.ExitStack) -> bool:
-    lock = filelock.FileLock(folder / "trials" / f".{number}.lock")
+def _take(folder: SweepFolder, number: int, holding: contextlib.ExitStack) -> bool:
     try:
-        holding.enter_context(lock.acquire(blocking=False))
+        holding.enter_context(folder.trial_lock(number).acquire(blocking=False))
     except filelock.Timeout:
         return False
     return True

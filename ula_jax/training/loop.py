@@ -34,8 +34,8 @@ class Outcome(NamedTuple):
 
     params: Params
     record: dict[str, Any]
-    stats: Any
-    state_at: Callable[[int], Any]
+    stats: Any = None
+    state_at: Callable[[int], Any] = dict[int, Any]().__getitem__
 
 
 class Trainer:

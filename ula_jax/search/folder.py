@@ -1,0 +1,81 @@
+"""A sweep's folder, which several workers may have open. docs/sweeps.md gives the format."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from ula_jax.errors import UserError
+from ula_jax.report.spreadsheet import csv_text
+from ula_jax.storage.places import place
+from ula_jax.training.run_folder import RunFolder
+
+_RECORD = "sweep.json"
+_PLAN = ("study", "fields", "space", "sampler", "in_database")
+
+
+class SweepFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not isinstance(local := place(path), Path):
+            raise UserError(
+                "A sweep's --workdir has to be on a disk. Machines share one through --storage."
+            )
+        self.path, self._files = local, RunFolder(local)
+        self.pretraining = local / "pretraining"
+
+    def trial(self, number: int) -> Path:
+        return self.path / "trials" / f"{number:03}"
+
+    def trial_lock(self, number: int) -> filelock.BaseFileLock:
+        return filelock.FileLock(self.path / "trials" / f".{number}.lock")
+
+    def lock(self) -> filelock.BaseFileLock:
+        return filelock.FileLock(self.path / ".sweep.lock")
+
+    def checked_plan(self, plan: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The stored plan, if it is of the same sweep as `plan`, and else that if there is none."""
+        if stored := self._files.read_json(_RECORD, _PLAN):
+            old, new = _as_typed(stored), _as_typed(plan)
+            if differing := [name for name in old | new if old.get(name) != new.get(name)]:
+                raise UserError(
+                    f"{self.path} holds a sweep that differs in {', '.join(differing)}. "
+                    f"Choose another --workdir, or repeat what its {_RECORD} says to continue it."
+                )
+            return stored
+        names = ("config.json", "trials", "trials.csv", "best", "reference")
+        if self.path.is_file() or any((self.path / name).exists() for name in names):
+            raise UserError(
+                f"{self.path} holds something other than a sweep. Choose another --workdir."
+            )
+        return plan
+
+    def begin(self, plan: Mapping[str, Any]) -> None:
+        with self.lock():
+            if self.checked_plan(plan) is plan:
+                self._files.write_json(_RECORD, plan)
+        (self.path / "trials").mkdir(exist_ok=True)
+
+    def conclude(
+        self, rule: str, ranking: Sequence[Mapping[str, Any]], results: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Returns the content of sweep.json. `results` are those of the first in `ranking`."""
+        rows = [{**trial, **trial["fields"]} for trial in ranking]
+        columns = [name for name in rows[0] if name != "fields"]
+        cells = [["" if row.get(c) is None else str(row[c]) for c in columns] for row in rows]
+        self._files.write_text("trials.csv", csv_text(columns, cells))
+        link, winner = self.path / "best", self.trial(ranking[0]["trial"])
+        if link.exists() and not link.is_symlink():  # As copying the sweep may leave it.
+            link.rename(self.path / f"best-before-{len(list(self.path.glob('best-before-*')))}")
+        link.unlink(missing_ok=True)
+        link.symlink_to(winner.relative_to(self.path), target_is_directory=True)
+        stored = self._files.read_json(_RECORD, _PLAN) or {}
+        outcome = {"rule": rule, "trials": ranking, "results": results}
+        return self._files.write_json(_RECORD, stored | outcome)
+
+
+def _as_typed(plan: Mapping[str, Any]) -> dict[str, Any]:
+    ranges = {f"search.{name}": text for name, text in plan["space"].items()}
+    flags = {"--sampler": plan["sampler"], "--storage": plan["in_database"]}
+    return plan["fields"] | ranges | flags

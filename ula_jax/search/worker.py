@@ -1,0 +1,104 @@
+"""Trains a sweep's trials, and scores them on validation data."""
+
+import logging
+import time
+from typing import Any
+
+import filelock
+import numpy as np
+import optuna
+from optuna.trial import TrialState
+
+from ula_jax import selection
+from ula_jax.config.parsing import changed
+from ula_jax.config.settings import Settings
+from ula_jax.errors import DivergedError, UserError
+from ula_jax.fitting import Fitting
+from ula_jax.search.folder import SweepFolder
+from ula_jax.selection import Judge
+from ula_jax.sharing import Shared
+from ula_jax.startup import Prepared, claim
+from ula_jax.training.keeper import best_record
+from ula_jax.training.run_folder import RunFolder
+
+_log = logging.getLogger(__name__)
+
+
+def ranking_rule(settings: Settings) -> str:
+    return selection.main_rule(settings) or "cells"
+
+
+def ranking(study: optuna.Study) -> list[dict[str, Any]]:
+    """The trials that have ended, from the best. One that diverged has no score."""
+    ended = study.get_trials(states=(TrialState.COMPLETE, TrialState.FAIL))
+    return [
+        {"trial": t.number, "score": t.value, "fields": t.user_attrs.get("fields", {})}
+        | t.user_attrs.get("run", {})
+        for t in sorted(ended, key=lambda t: (t.value is None, -(t.value or 0), t.number))
+    ]
+
+
+class Worker:
+    """One process's part in a study. It refuses a study that was started on other data."""
+
+    def __init__(
+        self,
+        study: optuna.Study,
+        settings: Settings,
+        prepared: Prepared,
+        folder: SweepFolder,
+        shared: Shared,
+    ) -> None:
+        self._study, self._settings, self._prepared = study, settings, prepared
+        self._folder, self._shared = folder, shared
+        self._reference: Judge | None = None
+        origin = [prepared.data_fingerprint, prepared.backbone.fingerprint]
+        if self._agreed("origin", origin) != origin:
+            raise UserError(
+                f"The sweep {study.study_name} was started on other data or other first weights. "
+                "Give it that data, or use another --workdir and, if you gave one, --storage."
+            )
+
+    def run(self, trial: optuna.Trial, fields: dict[str, Any]) -> None:
+        self._reference = self._reference or self._make_reference()
+        listed = ", ".join(f"{name}={value}" for name, value in fields.items())
+        _log.info("\nTrial %d: %s", trial.number, listed)
+        trial.set_user_attr("fields", fields)
+        began, settings = time.perf_counter(), changed(self._settings, fields)
+        folder = RunFolder(self._folder.trial(trial.number))
+        try:
+            with claim(self._prepared, settings, folder) as started:
+                fitted = Fitting(started, settings, self._shared).fit()
+                predicted = fitted.validation_predictions()
+        except DivergedError:
+            _log.info("Trial %d diverged", trial.number)
+            self._study.tell(trial, state=TrialState.FAIL, skip_if_finished=True)
+            return
+        stage, record = fitted.stage, fitted.outcome.record
+        history = started.trainer.histories[stage.name]
+        others = {name: best_record(history, name)[name] for name in stage.also_select_by}
+        own = {"epoch": record["epoch"], "own_score": record[str(stage.select_by)], **others}
+        trial.set_user_attr("run", own | {"seconds": round(time.perf_counter() - began, 1)})
+        # Another machine's rounding gives another proxy, so all use the one in the study.
+        columns = np.array(self._agreed("reference", self._reference.columns.tolist()), np.int32)
+        score = self._reference._replace(columns=columns).score(predicted)
+        self._study.tell(trial, score, skip_if_finished=True)
+        _log.info("Trial %d scores %.1f%%", trial.number, 100 * score)
+
+    def _make_reference(self) -> Judge:
+        """A trial's own proxy may flatter it, so the config's one judges them all."""
+        path = self._folder.path
+        with (
+            filelock.FileLock(path / ".reference.lock"),
+            claim(self._prepared, self._settings, RunFolder(path / "reference")) as started,
+        ):
+            fitting = Fitting(started, self._settings, self._shared)
+            judge = fitting.judge(ranking_rule(self._settings))
+        self._agreed("reference", judge.columns.tolist())
+        return judge
+
+    def _agreed(self, name: str, ours: Any) -> Any:
+        """The study's value, which is ours if it had none."""
+        if name not in self._study.user_attrs:
+            self._study.set_user_attr(name, ours)
+        return self._study.user_attrs[name]
