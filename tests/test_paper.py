@@ -11,6 +11,8 @@ from experiments.paper import bench, comparisons
 from experiments.paper.__main__ import main
 from experiments.paper.validation import correlation
 from tests import support
+from ula_jax.config import settings_from
+from ula_jax.data.sources import load_dataset
 from ula_jax.training.run_folder import RunFolder
 
 RECORDED = sorted((RESULTS / "paper").glob("*.md"))
@@ -20,13 +22,17 @@ RECORDED = sorted((RESULTS / "paper").glob("*.md"))
 def make(data_root, tmp_path_factory):
     folder = tmp_path_factory.mktemp("paper")
     fields = support.TINY | {"data.root": data_root, "finetune.epochs": 2}
-    del fields["probe.epochs"], fields["finetune.learning_rate"]
+    del fields["probe.epochs"], fields["finetune.learning_rate"], fields["data.conflict_ratio"]
     flags = [f"--config.{name}={value}" for name, value in fields.items()]
 
     def make(name, *more):
         main([name, "--seeds=1", "--trials=2", f"--workdir={folder}", *flags, *more])
         table = (folder / f"{name}_cmnist_small.md").read_text(encoding="utf-8")
-        return [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()]
+        return [
+            [cell.strip() for cell in line.split("|")[1:-1]]
+            for line in table.splitlines()
+            if "|" in line
+        ]
 
     make.folder = folder
     return make
@@ -57,7 +63,9 @@ def test_a_figure_is_drawn_with_its_table(make, name):
         assert len(picture.getcolors(2**20)) > 100
 
 
-def test_the_probes_accuracies_are_those_of_their_checkpoints(make, dataset):
+def test_the_probes_accuracies_are_those_of_their_checkpoints(make, data_root):
+    settings = settings_from(support.tiny_config(data_root, {"data.conflict_ratio": 0.01}))
+    dataset = load_dataset(settings.data, seed=0)
     _, _, ours, published = make("table6")
     assert published[1:] == ["98.9", "27.0", "99.9", "96.0"]
     (run,) = (path.parents[1] for path in make.folder.glob("jobs/*/checkpoints/bias_probe"))
@@ -77,6 +85,16 @@ def test_the_probes_accuracies_are_those_of_their_checkpoints(make, dataset):
         by_group = [np.mean((unseen == on_test)[groups == group]) for group in set(groups)]
         expected += [np.mean(seen == on_validation), np.mean(by_group)]
     assert list(map(float, ours[1:])) == pytest.approx(100 * np.array(expected), abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("name", "field"),
+    [("figure6", "probe.epochs"), ("table6", "seed"), ("table3", "data.colors_per_class")],
+)
+def test_what_a_table_varies_cannot_be_overridden(tmp_path, capsys, name, field):
+    with pytest.raises(SystemExit, match="2"):
+        main([name, f"--workdir={tmp_path}", f"--config.{field}=3"])
+    assert f"sets {field} itself" in capsys.readouterr().err
 
 
 def test_a_correlation_has_fishers_interval():

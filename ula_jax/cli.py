@@ -120,7 +120,7 @@ def _describe_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config",
         metavar="NAME_OR_FILE",
-        help=f"{', '.join(shipped_configs())}, or a Python file; `own` goes with DATA",
+        help=f"{', '.join(shipped_configs())}, a Python file, or a run; `own` goes with DATA",
     )
     parser.add_argument("--show-config", action="store_true", help="list every field, and stop")
     _describe_skipping(parser)

@@ -52,7 +52,8 @@ def sweep(
 
     folder = workdir or sweeps.default_folder(config, sampler)
     record = sweeps.sweep(config, folder, trials, storage=storage, sampler=sampler)
-    print(f"\n{render_ranking(record)}\n\n{render_summary(record['results'])}", flush=True)
+    winner = f"The winner's own run\n{render_summary(record['results'])}"
+    print(f"\n{render_ranking(record)}\n\n{winner}", flush=True)
     if seeds:
         print(f"\n{render_repeats(sweeps.repeat_winner(config, folder, record, seeds))}")
     print(f"Files: {place(folder)}, and the winner's in {place(folder) / 'best'}")

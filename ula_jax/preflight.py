@@ -9,9 +9,13 @@ from ula_jax.errors import UserError
 from ula_jax.methods import METHODS, gets_pretraining
 from ula_jax.pretrain import PRETRAINING
 
+_HOW_TO_GIVE_BIAS = "a full bias column in a table, or a bias array in an .npz"
+
 
 def for_embeddings(settings: Settings) -> Settings:
     """Embeddings are their own features: the settings for a backbone and for pixels fall away."""
+    if (method := METHODS[settings.method]).trains_backbone:
+        raise UserError(f"{method.title} needs images. For embeddings, choose another method.")
     if settings.pretrain.method != "none" or not settings.finetune.freeze_backbone:
         raise UserError(
             "Embeddings have no backbone to pretrain or to fine-tune. Use --config=own, with "
@@ -70,7 +74,8 @@ def check_weights(settings: Settings, has_weights: bool) -> None:
         title = "ERM" if pretrains else method.title
         raise UserError(
             f"{title} does not pretrain, so finetune.freeze_backbone would keep a random backbone. "
-            f"Give model.weights, or run without {title} (see method and baseline.enabled)."
+            f"Give model.weights, set finetune.freeze_backbone=false, or run without {title} "
+            "(see method and baseline.enabled)."
         )
 
 
@@ -82,11 +87,11 @@ def check_data(settings: Settings, dataset: Dataset) -> None:
     if unknown and METHODS[settings.method].uses_bias_labels:
         raise UserError(
             f"{settings.method} needs the true bias of every training and validation example, "
-            f"and {unknown:,} have none. Give a table with a full bias column, or use ula_plus."
+            f"and {unknown:,} have none. Give {_HOW_TO_GIVE_BIAS}, or use ula_plus."
         )
     unknown = int((bias.validation == UNKNOWN_BIAS).sum())
     if unknown and "true_groups" in selection.all_rules(settings):
         raise UserError(
             "The selection rule `true_groups` needs the true bias of every validation example, "
-            f"and {unknown:,} have none. Give a table with a bias column, or use `cells`."
+            f"and {unknown:,} have none. Give {_HOW_TO_GIVE_BIAS}, or use `cells`."
         )

@@ -42,10 +42,20 @@ def main(argv: Sequence[str]) -> None:
     )
     parser.add_argument("name", choices=MAKERS, type=str.lower)
     parser.add_argument("--data", type=str.lower, help="the data set, if there is a choice")
-    parser.add_argument("--scale", choices=("small", "paper"), default="small")
+    parser.add_argument(
+        "--scale",
+        choices=("small", "paper"),
+        default="small",
+        help="for two CPU cores, or the paper's",
+    )
     parser.add_argument("--seeds", help="a count, or a list (default: 3, or the paper's 5)")
     parser.add_argument("--trials", type=int, help="of each search")
-    parser.add_argument("--workdir", type=Path, default=Path("runs/paper"))
+    parser.add_argument(
+        "--workdir",
+        type=Path,
+        default=Path("runs/paper"),
+        help="for the runs (default: runs/paper)",
+    )
     parser.add_argument("--out", type=Path, help="for results, tables and plots (default: WORKDIR)")
     try:
         others, overrides = split_overrides(argv)
@@ -56,12 +66,16 @@ def main(argv: Sequence[str]) -> None:
         seeds = parse_seeds(given.seeds or ("3" if given.scale == "small" else "5"), 0)
         out = given.out or given.workdir
         bench = Bench(data, given.scale, seeds, given.trials, given.workdir, out, overrides)
+        # Mistakes show now, and not after hours.
+        bench.load(bench.config, {})
         if given.name.startswith("figure"):
-            figure_class()  # Now, and not after hours.
+            figure_class()
         keep_compiled_programs()
         table = make(bench)
     except UserError as error:
         parser.exit(2, f"error: {error}\n")
+    if overrides:
+        table += "\n\nWith " + ", ".join(f"`{k}={value}`" for k, value in overrides.items()) + "."
     path = bench.path(given.name, ".md")
     path.write_text(table + "\n", encoding="utf-8")
     print(f"\n{table}\n\nSeeds: {', '.join(map(str, seeds))}. Files: {path.with_suffix('.*')}")

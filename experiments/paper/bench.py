@@ -14,13 +14,14 @@ from experiments.common import machine
 from ula_jax import pipeline
 from ula_jax.config import load_config
 from ula_jax.config.parsing import pinned
-from ula_jax.errors import DivergedError
+from ula_jax.errors import DivergedError, UserError
 from ula_jax.report.summary import tested_models
 from ula_jax.search.sweep import sweep
 from ula_jax.training.run_folder import short_hash
 
 Row = dict[str, Any]
 TUNING_SEED = 100
+_ALWAYS_SET = ("seed", "method", "data.name", "selection.rule", "selection.also")
 _FIGURES = {
     "balanced": "group_balanced_accuracy",
     "worst": "worst_group_accuracy",
@@ -85,6 +86,7 @@ class Bench:
 
     def measure(self, name: str, jobs: Sequence[Job]) -> list[Row]:
         """A row for each job, from the file `name` if it is there. Other processes' are awaited."""
+        self.check_overrides([job.fields for job in jobs])
         path = self.path(name, ".jsonl")
         while True:
             rows = [self._recorded(path, job) for job in jobs]
@@ -93,6 +95,12 @@ class Bench:
                 return [row for row in rows if row]
             if not any(self._attempt(path, job) for job in missing):
                 time.sleep(2)
+
+    def check_overrides(self, variants: Sequence[Mapping[str, Any]]) -> None:
+        """An override of what tells the `variants` apart would put results under wrong headings."""
+        for name in self.overrides:
+            if name in _ALWAYS_SET or len({fields.get(name) for fields in variants}) > 1:
+                raise UserError(f"This table or figure sets {name} itself. Leave it out.")
 
     def _name(self, job: Job) -> Row:
         return {"kind": job.kind, "config": job.config, "fields": {**job.fields, **self.overrides}}
@@ -115,7 +123,9 @@ class Bench:
                 line = json.dumps(self._name(job) | result | {"machine": machine()})
                 with path.open("a") as file:
                     file.write(line + "\n")
-                print(f"Finished {job.kind} of {job.config}: {dict(job.fields)}", flush=True)
+                print(
+                    f"Finished {job.kind} of {job.config}: {self._name(job)['fields']}", flush=True
+                )
         return True
 
 

@@ -71,6 +71,7 @@ def searches(bench: Bench, methods: Sequence[str]) -> dict[str, list[Row]]:
 
 
 def _comparison(bench: Bench, name: str, methods: Sequence[str], columns: list[Column]) -> str:
+    bench.check_overrides([column.fields for column in columns])  # Before hours of searching.
     trials = searches(bench, methods)
     keys = [(m, c, s) for s in bench.seeds for c in range(len(columns)) for m in methods]
     jobs = [

@@ -74,7 +74,7 @@ def _table(searches: dict[str, list[Row]]) -> str:
 def correlation(one: np.ndarray, other: np.ndarray) -> str:
     """With Fisher's 95% interval."""
     if len(one) < 4 or not (one.std() and other.std()):
-        return ""
+        return "too few trials"
     found = stats.pearsonr(one, other)
     low, high = found.confidence_interval()
     return f"{found.statistic:.2f} ({low:.2f} to {high:.2f})"

@@ -197,3 +197,8 @@ def test_the_method_in_the_docs_trains(run, tmp_path, monkeypatch):
     assert run("focal", {"method": "lff"})["selection"]["rule"] == "cells"
     first, second = support.metrics(tmp_path / "focal", "finetune")
     assert second["loss"] < first["loss"] < 0.9 * np.log(10)  # At chance, it is 0.81 of that.
+
+
+@pytest.mark.parametrize("method", ["dfa", "masktune"])
+def test_embeddings_are_refused_by_a_method_that_needs_images(refusal, method):
+    assert "needs images" in refusal("features.npz", f"--config.method={method}")

@@ -159,11 +159,11 @@ def test_a_value_on_the_command_line_is_not_searched(capsys):
     [
         ("--trials=0", "--trials must be from 1"),
         ("--sampler=grid", "random or tpe"),
-        ("--sampler=tpe", "differs in --sampler"),
-        ("--config.seed=1", "differs in seed"),
-        ("--config.search.finetune.eta=1 to 2", "differs in search.finetune.eta"),
+        ("--sampler=tpe", "--sampler was random, is now tpe"),
+        ("--config.seed=1", "seed was 0, is now 1"),
+        ("--config.search.finetune.eta=1 to 2", "finetune.eta was 0.5 to 2.5, is now 1 to 2"),
         ("--storage=my database", "must be a database URL"),
-        ("--storage=sqlite:///elsewhere.db", "differs in --storage"),
+        ("--storage=sqlite:///elsewhere.db", "--storage was not given"),
         ("--workdir=gs://bucket/sweep", "has to be on a disk"),
         ("--config.hosts.count=2", "worker is one host"),
     ],
@@ -180,6 +180,7 @@ def test_a_mistake_changes_nothing(refusal, data_root, finished, extra, words):
 def test_runs_and_sweeps_keep_to_their_own_folders(refusal, data_root, finished, finished_run):
     assert "holds a sweep" in refusal(*support.tiny_arguments(data_root, finished))
     assert "Its winner is the run" in refusal(str(finished), command="report")
+    assert "Its winner is the run" in refusal(f"--config={finished}")
     into_a_run = support.sweep_arguments(data_root, finished_run)[1:]
     assert "something other than a sweep" in refusal(*into_a_run, command="sweep")
     assert "is for `ula sweep`" in refusal("--config=cmnist", "--config.search.finetune.eta=1,2")

@@ -9,10 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import optuna
+import psycopg
 import pytest
 
 from tests import support
 from ula_jax import cli
+from ula_jax.search.worker import Worker
 
 pytestmark = pytest.mark.second_tier
 MAIN = "import sys, ula_jax.cli as cli; sys.exit(cli.main())"
@@ -66,3 +68,20 @@ def test_a_wrong_database_is_named_without_its_password(address, refusal, data_r
     message = refusal(*arguments, f"--storage=postgres://ula:hush@{address}/none", command="sweep")
     assert '"none" does not exist' in message
     assert "hush" not in message
+
+
+def test_a_database_that_goes_away_is_named_as_the_cause(
+    address, refusal, data_root, tmp_path, monkeypatch
+):
+    server = f"postgresql://ula@{address}"
+
+    def drop_the_database(*_):
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+            connection.execute("DROP DATABASE doomed WITH (FORCE)")
+
+    with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+        connection.execute("CREATE DATABASE doomed")
+    monkeypatch.setattr(Worker, "run", drop_the_database)
+    _, *arguments = support.sweep_arguments(data_root, tmp_path)
+    message = refusal(*arguments, f"--storage={server}/doomed", command="sweep")
+    assert '"doomed" does not exist' in message

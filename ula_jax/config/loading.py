@@ -56,6 +56,8 @@ def _find(name_or_file: str) -> Path:
         return shipped[name_or_file.lower()]
     if (path / "config.json").is_file():
         return path / "config.json"
+    if (path / "sweep.json").is_file():
+        raise UserError(f"{path} is a sweep. Its winner is the run {path / 'best'}.")
     if not path.is_file():
         raise UserError(
             f"The config '{name_or_file}' is not a file ({path.absolute()}), "

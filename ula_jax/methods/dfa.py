@@ -135,4 +135,5 @@ METHOD = Method(
     rule="cells",
     final_backbone=Twin.of,
     trains_backbone=True,
+    reads=("dfa.", "gce."),
 )

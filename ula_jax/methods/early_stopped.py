@@ -43,4 +43,5 @@ METHOD = Method(
     final_stage=erm.final_stage,
     rule="early_cells",
     space=space,
+    reads=("early.",),
 )

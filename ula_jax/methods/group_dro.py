@@ -59,4 +59,5 @@ METHOD = Method(
     final_stage=final_stage,
     rule="true_groups",
     space=lambda _: {"group_dro.adjustment": "0 to 5"},
+    reads=("group_dro.",),
 )

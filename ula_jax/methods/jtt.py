@@ -44,4 +44,5 @@ METHOD = Method(
     final_stage=final_stage,
     rule="cells",
     space=space,
+    reads=("jtt.", "early."),
 )

@@ -110,4 +110,5 @@ METHOD = Method(
     final_stage=final_stage,
     rule="cells",
     space=lambda _: {"lc.momentum": "0.5, 0.9, 0.99"},
+    reads=("lc.", "gce."),
 )

@@ -53,5 +53,10 @@ def final_stage(inputs: Inputs) -> Stage:
 
 
 METHOD = Method(
-    title="LfF", pretrains=False, uses_bias_labels=False, final_stage=final_stage, rule="cells"
+    title="LfF",
+    pretrains=False,
+    uses_bias_labels=False,
+    final_stage=final_stage,
+    rule="cells",
+    reads=("gce.",),
 )

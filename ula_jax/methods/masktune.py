@@ -85,4 +85,5 @@ METHOD = Method(
     rule="accuracy",
     space=lambda _: {"masktune.rate_factor": "log 0.01 to 1"},
     trains_backbone=True,
+    reads=("masktune.",),
 )

@@ -122,6 +122,7 @@ class Method:
         baseline_stage: the ERM that it is compared with, if that is on its own backbone.
         rule: what `selection.rule=auto` stands for. None leaves the choice to `final_stage`.
         space: what a sweep searches besides the rate and the decay: a range for each field.
+        reads: the fields, or the starts of their names, that only some methods use.
         final_backbone: builds the final classifier's backbone from the run's.
         trains_backbone: whether it cannot do with a head alone.
     """
@@ -134,5 +135,6 @@ class Method:
     baseline_stage: Callable[[Inputs], Stage] | None = None
     rule: str | None = None
     space: Callable[[Settings], dict[str, str]] = lambda _: {}
+    reads: tuple[str, ...] = ()
     final_backbone: Callable[[nn.Module], nn.Module] = lambda backbone: backbone
     trains_backbone: bool = False

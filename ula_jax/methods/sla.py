@@ -28,4 +28,5 @@ METHOD = Method(
     final_stage=final_stage,
     rule="true_groups",
     space=adjustment_space,
+    reads=("finetune.eta",),
 )

@@ -88,4 +88,5 @@ METHOD = Method(
     proxy=proxy,
     rule="cells",
     space=space,
+    reads=("finetune.eta", "finetune.tau"),
 )

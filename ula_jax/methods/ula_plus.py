@@ -82,4 +82,5 @@ METHOD = Method(
     final_stage=final_stage,
     proxy=proxy,
     baseline_stage=baseline_stage,
+    reads=("finetune.eta",),
 )

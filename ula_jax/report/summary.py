@@ -142,8 +142,9 @@ def render_scores(test: Mapping[str, Any]) -> str:
 def _labels_and_rules(results: Mapping[str, Any]) -> list[str]:
     """What the table for a user's data has no room for."""
     title, remarks = METHODS[results["method"]].title, []
-    if results["selection"]["uses_bias_labels"]:
-        remarks.append(f"{title}: bias labels {describe_selection(results['selection'])[1]}.")
+    if rule_of(chosen := results["selection"]) != "own":
+        rule, used = describe_selection(chosen)
+        remarks.append(f"{title}: epoch {chosen['epoch']}, selected by {rule}; bias labels {used}.")
     for other in results.get("other_rules", {}).values():
         (rule, used), epoch = describe_selection(other["selection"]), other["selection"]["epoch"]
         test = render_scores(other["test"]) or "no test split"

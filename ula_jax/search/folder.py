@@ -7,10 +7,11 @@ from typing import Any
 
 import filelock
 
+from ula_jax.config import Settings
 from ula_jax.errors import UserError
 from ula_jax.report.spreadsheet import csv_text
 from ula_jax.storage.places import place
-from ula_jax.training.run_folder import RunFolder
+from ula_jax.training.run_folder import RunFolder, deciding_fields
 
 _RECORD = "sweep.json"
 _PLAN = ("study", "fields", "space", "sampler", "in_database")
@@ -35,13 +36,18 @@ class SweepFolder:
         return filelock.FileLock(self.path / ".sweep.lock")
 
     def checked_plan(self, plan: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The stored plan, if it is of the same sweep as `plan`, and else that if there is none."""
+        """The stored plan, which has to be of the same sweep, or `plan` in a new folder."""
         if stored := self._files.read_json(_RECORD, _PLAN):
             old, new = _as_typed(stored), _as_typed(plan)
-            if differing := [name for name in old | new if old.get(name) != new.get(name)]:
+            changes = [
+                f"{name} was {old.get(name, 'fixed')}, is now {new.get(name, 'fixed')}"
+                for name in old | new
+                if old.get(name) != new.get(name)
+            ]
+            if changes:
                 raise UserError(
-                    f"{self.path} holds a sweep that differs in {', '.join(differing)}. "
-                    f"Choose another --workdir, or repeat what its {_RECORD} says to continue it."
+                    f"{self.path} holds a sweep with other settings ({'; '.join(changes)}). "
+                    "Choose another --workdir, or repeat that sweep's settings to continue it."
                 )
             return stored
         names = ("config.json", "trials", "trials.csv", "best", "reference")
@@ -77,5 +83,6 @@ class SweepFolder:
 
 def _as_typed(plan: Mapping[str, Any]) -> dict[str, Any]:
     ranges = {f"search.{name}": text for name, text in plan["space"].items()}
-    flags = {"--sampler": plan["sampler"], "--storage": plan["in_database"]}
-    return plan["fields"] | ranges | flags
+    storage = "a database's URL" if plan["in_database"] else "not given"
+    flags = {"--sampler": plan["sampler"], "--storage": storage}
+    return deciding_fields(Settings()) | plan["fields"] | ranges | flags

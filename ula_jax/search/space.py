@@ -1,5 +1,6 @@
 """The fields that a sweep searches, and a trial's values for them."""
 
+import logging
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import optuna
 from ml_collections import ConfigDict
 
+from ula_jax import selection
 from ula_jax.config.parsing import changed, checked_range, search_ranges, settings_from
 from ula_jax.config.ranges import Span
 from ula_jax.config.settings import Settings
@@ -14,6 +16,7 @@ from ula_jax.errors import UserError
 from ula_jax.methods import METHODS
 from ula_jax.preflight import check_settings
 
+_log = logging.getLogger(__name__)
 SAMPLERS = {"random": optuna.samplers.RandomSampler, "tpe": optuna.samplers.TPESampler}
 Space = Mapping[str, tuple[Span, ...]]
 
@@ -24,7 +27,7 @@ def space_of(config: ConfigDict) -> Space:
     if settings.method == "ula_plus" and settings.finetune.reuses_features:
         raise UserError(
             "On a frozen backbone, ula_plus does its own search, and leaves a sweep nothing. Use "
-            "`ula train`, or set another --config.method or finetune.freeze_backbone=false."
+            "`ula train`, or sweep another method, as with --config.method=ula."
         )
     rate = settings.finetune.learning_rate
     texts = {
@@ -34,6 +37,9 @@ def space_of(config: ConfigDict) -> Space:
         **search_ranges(config),
     }
     space = {name: spans for name, text in texts.items() if (spans := checked_range(name, text))}
+    for name in [name for name in space if not _is_read(settings, name)]:
+        _log.warning("Warning: %s has no effect on this method, and is not searched.", name)
+        del space[name]
     if not space:
         raise UserError(
             'Every field is fixed. Give one a range, as in --config.search.finetune.eta="1 to 2".'
@@ -70,6 +76,14 @@ def _draw(trial: optuna.Trial, name: str, spans: tuple[Span, ...]) -> Any:
         return trial.suggest_int(name, span.low, span.high, log=span.log)
     value = trial.suggest_float(name, span.low, span.high, log=span.log)
     return min(max(float(f"{value:.3g}"), span.low), span.high)  # Short enough to type.
+
+
+def _is_read(settings: Settings, name: str) -> bool:
+    if name.startswith(("pretrain.", "probe.")):
+        return selection.needs_pretraining(settings)
+    by_rule = ("early.",) if "early_cells" in selection.all_rules(settings) else ()
+    by_some = tuple(start for method in METHODS.values() for start in method.reads)
+    return name.startswith(METHODS[settings.method].reads + by_rule) or not name.startswith(by_some)
 
 
 def _check_values(settings: Settings, space: Space) -> None:

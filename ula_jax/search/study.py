@@ -44,13 +44,19 @@ def opened(url: sqlalchemy.URL, name: str) -> Iterator[optuna.Study]:
         finally:
             storage.engine.dispose()
     except (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
-        cause = str(getattr(error, "orig", None) or error.__cause__ or error).splitlines()[0]
         raise UserError(
-            f"Cannot use the sweep's database {url} ({cause}). "
+            f"Cannot use the sweep's database {url} ({_first_cause(error)}). "
             "Check the URL and the server; the same command then continues the sweep."
         ) from error
     finally:
         optuna.logging.set_verbosity(verbosity)
+
+
+def _first_cause(error: BaseException) -> str:
+    """What the driver said. The errors that follow it are about cleaning up."""
+    while error.__context__ and not isinstance(error, sqlalchemy.exc.DBAPIError):
+        error = error.__context__
+    return str(getattr(error, "orig", error)).partition("\n")[0]
 
 
 def _connect(url: sqlalchemy.URL) -> optuna.storages.RDBStorage:
