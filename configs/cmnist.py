@@ -14,6 +14,12 @@ from ml_collections import ConfigDict
 
 from ula_jax.config import check_variant, default_config
 
+# The rate and the decay that each baseline's search chose, in docs/paper.md.
+_SEARCHED = {
+    **dict.fromkeys(("lff", "dfa", "lc", "masktune"), (0.00175, 0.0)),
+    **dict.fromkeys(("jtt", "group_dro"), (0.0143, 0.252)),
+}
+
 
 def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
     check_variant("cmnist", variant, "small", "paper")
@@ -41,7 +47,13 @@ def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
     if method == "sla":
         config.finetune.eta = 1.0
     elif method not in ("ula", "ula_plus"):
-        config.finetune.learning_rate = config.baseline.learning_rate
-        config.finetune.weight_decay = config.baseline.weight_decay
+        as_erm = config.baseline.learning_rate, config.baseline.weight_decay
+        config.finetune.learning_rate, config.finetune.weight_decay = _SEARCHED.get(method, as_erm)
         config.search = {"finetune": {"learning_rate": "log 0.0002 to 0.02"}}
+    if method == "jtt":
+        config.jtt.copies = 82.2
+    elif method == "group_dro":
+        config.group_dro.adjustment = 4.95
+    elif method == "masktune":
+        config.masktune.rate_factor = 0.393
     return config

@@ -88,7 +88,8 @@ def test_jtt_without_errors_warns_and_is_erm(data_root, dataset, tmp_path, caplo
     easy = Examples(train.images, np.zeros_like(train.labels))
     given = dataclasses.replace(dataset, training=dataclasses.replace(dataset.training, train=easy))
     for method in ("erm", "jtt"):
-        config = support.tiny_config(data_root, {"method": method, "selection.rule": "accuracy"})
+        fields = {"method": method, "selection.rule": "accuracy", "finetune.weight_decay": 0}
+        config = support.tiny_config(data_root, fields)
         results = pipeline.run(config, tmp_path / method, dataset=given)
     assert results["details"] == {"errors": 0}
     assert any(r.levelno == logging.WARNING and "plain ERM" in r.message for r in caplog.records)

@@ -14,8 +14,10 @@ from tests import support
 from ula_jax import pipeline
 from ula_jax.cli import main
 from ula_jax.report.summary import render_summary
+from ula_jax.search.sweep import sweep
 
 CHANGES = {"model.width": 4, "finetune.epochs": 2}
+SWEEP = {"method": "lc", "model.width": 1, "finetune.epochs": 1, "pretrain.epochs": 1}
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name)
@@ -53,3 +55,17 @@ def test_a_finished_run_gives_its_selected_model_and_a_report(data_root, stored)
     jax.tree.map(np.testing.assert_array_equal, params, selected["params"])
     assert main(["report", str(stored)]) == 0
     assert "10% conflicting" in (stored / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", sorted(Path(__file__).parent.glob("sweeps/*.tar.xz")))
+def test_a_stored_sweep_keeps_its_trials_and_takes_more(data_root, tmp_path, name):
+    """Each is a sweep of two trials of `SWEEP`."""
+    with tarfile.open(name) as archive:
+        archive.extractall(tmp_path, filter="data")
+    folder = tmp_path / "sweep"
+    before, pretraining = support.ranking(folder), support.snapshot(folder / "pretraining")
+    assert ula_jax.load(folder / "best").results["method"] == "lc"
+    sweep(support.tiny_config(data_root, SWEEP), folder, 3)
+    assert [trial for trial in support.ranking(folder) if trial["trial"] < 2] == before
+    assert len(support.ranking(folder)) == 3
+    assert support.snapshot(folder / "pretraining").keys() == pretraining.keys()
