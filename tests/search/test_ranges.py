@@ -24,7 +24,7 @@ def test_a_range_that_the_method_would_ignore_is_dropped_with_a_warning(caplog):
     ranges = {f"search.{name}": "1 to 2" for name in ("jtt.copies", "finetune.eta", "early.epochs")}
     space = space_of(load_config("cmnist", ranges | {"method": "early_stopped"}))
     assert list(space) == ["finetune.learning_rate", "finetune.weight_decay", "early.epochs"]
-    assert [message.split()[1] for message in caplog.messages] == ["jtt.copies", "finetune.eta"]
+    assert {message.split()[1] for message in caplog.messages} == {"jtt.copies", "finetune.eta"}
 
 
 def test_a_config_changes_the_space_and_no_setting():

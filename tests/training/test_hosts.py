@@ -138,7 +138,7 @@ def test_every_layout_trains_the_same_models(layouts):
                 assert line == pytest.approx(expected, rel=1e-3, abs=1e-5), (layout, run)
             for part in ("selection", "test"):
                 found, expected = (support.results(folder)[part] for folder in (ours, alone))
-                for name in ("groups", "criterion"):
+                for name in ("groups", "criterion", "rule", "bias_labels"):
                     assert found.pop(name, None) == expected.pop(name, None)
                 assert found == pytest.approx(expected)
 
