@@ -39,10 +39,8 @@ def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
         config.finetune.augment.update(min_crop_area=1.0, flip_probability=0.0)
         # uLA's best settings would handicap the other methods.
         config.baseline.update(learning_rate=3e-2, weight_decay=0.0)
-        if method in (
-            "dfa",
-            "masktune",
-        ):  # These need more than a head. The rate is untuned.
+        if method in ("dfa", "masktune"):
+            # These need more than a head. The rate is untuned.
             config.finetune.update(freeze_backbone=False, epochs=2, learning_rate=5e-5)
             config.finetune.weight_decay = 0.0
         elif method not in ("ula", "sla", "ula_plus"):

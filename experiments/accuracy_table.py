@@ -30,7 +30,7 @@ def table_parser(description: str | None, config: str, seeds: int) -> argparse.A
 def accuracy_table(
     arguments: argparse.Namespace, methods: Sequence[str], field: str, columns: Mapping[str, float]
 ) -> str:
-    """`columns` maps a title to a value of `field`. sLA takes the pretraining of uLA, before it."""
+    """`columns` maps a title to a value of `field`."""
     name = f"table_{Path(arguments.config.replace(':', '_')).stem}"
     rows = []
     for seed, value, method in itertools.product(arguments.seeds, columns.values(), methods):
@@ -39,7 +39,7 @@ def accuracy_table(
         results = pipeline.run(
             load_config(arguments.config, fields | {"baseline.enabled": False}),
             folder / method,
-            pretraining_from=folder / "ula" if method == "sla" else None,
+            shared=folder / "pretraining",
         )
         rows.append(fields | run_summary(results))
         print(rows[-1], flush=True)

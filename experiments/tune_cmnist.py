@@ -62,20 +62,16 @@ def main() -> None:
 
     data = {"data.root": arguments.workdir / "data", "data.verify_checksums": False}
     rows = []
-    pretrained: dict[tuple[float, float | None], Path] = {}
     for ratio, trial in itertools.product(arguments.ratios, GRID):
         fields = {"seed": SEED, "data.conflict_ratio": ratio}
         fields |= {
             f: value for f, value in zip(COLUMNS.values(), trial, strict=True) if value is not None
         }
-        workdir, crop = arguments.workdir / "-".join(map(str, (ratio, *trial))), trial[1]
         results = pipeline.run(
             load_config("cmnist", fields | data),
-            workdir,
-            pretraining_from=pretrained.get((ratio, crop)),
+            arguments.workdir / "-".join(map(str, (ratio, *trial))),
+            shared=arguments.workdir / "pretraining",
         )
-        if crop is not None:
-            pretrained.setdefault((ratio, crop), workdir)
         rows.append(fields | run_summary(results))
         print(rows[-1], flush=True)
 

@@ -112,14 +112,16 @@ def report(run: Place) -> None:
 
 def export(run: Place, out: Place | None) -> None:
     model, out = load(run), out or run / "export"
-    if (out / "config.json").exists() and not (out / "model.jax").exists():
-        raise UserError(f"{out} holds a run or another model. Choose another --out.")
     network, weights, shape = model.network, model.weights, model.input_shape
     files = {
         "model.jax": jax_artifact(network, weights, shape, model.framing),
         "classes.json": json.dumps(model.classes, indent=2).encode(),
     }
     files |= timm_files(network, weights, model.classes, shape, model.framing) or {}
+    # Only an earlier export may be replaced, and only if nothing of it would be left over.
+    is_replaced = (out / "model.jax").exists() and "config.json" in files
+    if (out / "config.json").exists() and not is_replaced:
+        raise UserError(f"{out} holds a run or another model. Choose another --out.")
     make_folder(out)
     for name, content in files.items():
         (out / name).write_bytes(content)

@@ -1,4 +1,4 @@
-"""The final evaluation: the only reader of the test set."""
+"""A finished model's accuracies. This is the only reader of the test set."""
 
 from typing import Any
 

@@ -92,7 +92,7 @@ class Fitting:
         (dataset, data, backbone, trainer), settings = self._started, self._settings
         weights, epoch = backbone.weights, None
         if pretrained:
-            epoch = settings.pretrain.checkpoint or settings.pretrain.epochs
+            epoch = settings.pretrain.used_epoch
             state = self.pretrain().state_at(epoch)
             weights = Weights(state.params, state.stats).part("backbone")
         params, stats = replicate(weights or Weights(None))

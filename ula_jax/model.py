@@ -13,13 +13,14 @@ from PIL import Image
 from scipy.special import softmax
 
 from ula_jax.config import settings_from
-from ula_jax.config.settings import ModelSettings
+from ula_jax.config.settings import ModelSettings, Settings
 from ula_jax.data.augment import central_view
 from ula_jax.data.images import LazyImages
 from ula_jax.data.own import as_pixels
 from ula_jax.data.sources import load_dataset
 from ula_jax.data.types import Framing
 from ula_jax.errors import UserError
+from ula_jax.methods import METHODS, gets_pretraining
 from ula_jax.models import Classifier, Twin
 from ula_jax.models.backbones import build_network, load_backbone
 from ula_jax.models.forward import Weights, initialize
@@ -29,10 +30,9 @@ from ula_jax.training.checkpoints import Checkpoints
 from ula_jax.training.features import class_logits, inference_batch_size
 from ula_jax.training.feed import Streamed
 from ula_jax.training.mesh import replicate
-from ula_jax.training.run_folder import RunFolder
+from ula_jax.training.run_folder import BACKBONE_COPY, RunFolder
 
 _READERS = 8
-_BACKBONE_COPY = "backbone.py"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -102,10 +102,10 @@ class Model:
 
 def save(model: Model, settings: ModelSettings, folder: RunFolder) -> None:
     """Writes all that `load` needs, so that the folder depends on no cache and no other file."""
-    source, _, name = settings.backbone.rpartition(":")
-    if source.endswith(".py"):
-        folder.write_bytes(_BACKBONE_COPY, Path(source).expanduser().read_bytes())
-        settings = dataclasses.replace(settings, backbone=f"{_BACKBONE_COPY}:{name}")
+    if settings.file:
+        folder.write_bytes(BACKBONE_COPY, Path(settings.file).expanduser().read_bytes())
+        copy = BACKBONE_COPY + settings.backbone.removeprefix(settings.file)
+        settings = dataclasses.replace(settings, backbone=copy)
     folder.write_bytes("model.safetensors", weights_as_bytes(model.weights))
     description = {
         "classes": model.classes,
@@ -135,8 +135,8 @@ def _baseline(folder: RunFolder, selected: Model) -> Model:
     if not settings.finetune.freeze_backbone:
         return dataclasses.replace(selected, weights=replicate(stored.weights(epoch, weights)))
     backbone = weights.part("backbone")
-    if settings.method != "ula_plus" and settings.pretrain.method != "none":
-        backbone = load_backbone(settings.model).weights or backbone  # ERM does not pretrain.
+    if _is_pretrained(settings) and not METHODS[settings.method].baseline_stage:
+        backbone = _first_weights(folder)  # That ERM did not pretrain.
     head = stored.weights(epoch, Weights({"head": weights.params["head"]}))
     return dataclasses.replace(selected, weights=replicate(head.with_part("backbone", backbone)))
 
@@ -159,7 +159,7 @@ def _selected(folder: RunFolder) -> Model:
 
 def _stored_backbone(settings: ModelSettings, folder: RunFolder) -> nn.Module:
     source, _, name = settings.backbone.rpartition(":")
-    if source != _BACKBONE_COPY:
+    if source != BACKBONE_COPY:
         return build_network(settings)
     with readable(folder.path / source) as path:
         return build_network(dataclasses.replace(settings, backbone=f"{path}:{name}"))
@@ -172,19 +172,30 @@ def _from_checkpoints(folder: RunFolder, results: Mapping[str, Any]) -> Model:
         raise UserError(f"{folder.path} has lost its model.json. Restore it from a copy.")
     dataset = load_dataset(settings.data, settings.seed)
     shape, framing = dataset.training.train.images.shape[1:], dataset.training.framing
-    network = Classifier(build_network(settings.model), dataset.training.num_classes)
+    backbone = METHODS[settings.method].final_backbone(build_network(settings.model))
+    network = Classifier(backbone, dataset.training.num_classes)
     like = _weight_shapes(network, shape, framing)
     finetune, pretrain = (Checkpoints(folder.checkpoints(s)) for s in ("finetune", "pretrain"))
     frozen, epoch = settings.finetune.freeze_backbone, results["selection"]["epoch"]
     weights = finetune.weights(epoch, Weights({"head": like.params["head"]}) if frozen else like)
-    if frozen and (last := pretrain.latest_epoch()):
+    if frozen and _is_pretrained(settings):
         wanted = Weights({}).with_part("backbone", like.part("backbone"))
-        weights = weights.with_part("backbone", pretrain.weights(last, wanted).part("backbone"))
+        encoder = pretrain.weights(settings.pretrain.used_epoch, wanted)
+        weights = weights.with_part("backbone", encoder.part("backbone"))
     elif frozen:
-        weights = weights.with_part(
-            "backbone", load_backbone(settings.model).weights or Weights({})
-        )
+        weights = weights.with_part("backbone", _first_weights(folder))
     return Model(dataset.names().class_names, shape, network, replicate(weights), framing, results)
+
+
+def _is_pretrained(settings: Settings) -> bool:
+    return gets_pretraining(settings) and settings.pretrain.method != "none"
+
+
+def _first_weights(folder: RunFolder) -> Weights:
+    """`model.weights`, which the folder has no copy of."""
+    backbone = load_backbone(folder.settings().model)
+    folder.check_model(backbone.fingerprint)
+    return backbone.weights or Weights({})
 
 
 def _weight_shapes(network: Classifier, shape: tuple[int, ...], framing: Framing) -> Weights:

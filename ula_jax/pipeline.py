@@ -109,7 +109,7 @@ def run(
 def audit(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
     """Looks for a shortcut and writes its report, but trains no final model. Returns the verdict.
 
-    `run`, with the same config, can go on in the same folder.
+    `run`, with the same config and the method `ula_plus`, can go on in the same folder.
     """
     settings, folder = checked_settings(config, None), RunFolder(workdir)
     settings = dataclasses.replace(settings, method="ula_plus")

@@ -89,14 +89,19 @@ def judged(stage: Stage, main: Judge | None, others: Sequence[Judge]) -> Stage:
     )
 
 
+def phases_with_bias_labels(method: str, rule: str) -> list[str]:
+    used = {"training": METHODS[method].uses_bias_labels, "validation": rule == "true_groups"}
+    return [phase for phase, is_used in used.items() if is_used]
+
+
 def describe(method: str, rule: str, criterion: str, epoch: int, score: float) -> dict[str, Any]:
     """The "selection" object of results.json."""
-    used = {"training": METHODS[method].uses_bias_labels, "validation": rule == "true_groups"}
+    phases = phases_with_bias_labels(method, rule)
     return {
         "criterion": criterion,
         "epoch": epoch,
         "score": score,
-        "uses_bias_labels": any(used.values()),
+        "uses_bias_labels": bool(phases),
         "rule": rule,
-        "bias_labels": [phase for phase, is_used in used.items() if is_used],
+        "bias_labels": phases,
     }

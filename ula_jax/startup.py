@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from ula_jax import __version__
 from ula_jax.config import Settings, settings_from
+from ula_jax.config.identity import deciding_fields
 from ula_jax.data.sources import (
     describe_shortcut,
     fingerprint,
@@ -20,7 +21,7 @@ from ula_jax.data.sources import (
 )
 from ula_jax.data.types import Dataset
 from ula_jax.methods import METHODS
-from ula_jax.models.backbones import Backbone, computing_in, load_backbone
+from ula_jax.models.backbones import Backbone, computing_in, has_local_file, load_backbone
 from ula_jax.models.user_module import check_backbone
 from ula_jax.preflight import check_data, check_settings, check_weights, for_embeddings
 from ula_jax.training import hosts
@@ -28,7 +29,7 @@ from ula_jax.training.hardware import resolve_precision, warn_of_an_unseen_gpu
 from ula_jax.training.loop import Trainer
 from ula_jax.training.mesh import describe_devices
 from ula_jax.training.resident import ResidentData, to_device
-from ula_jax.training.run_folder import RunFolder, deciding_fields
+from ula_jax.training.run_folder import RunFolder
 
 _log = logging.getLogger(__name__)
 
@@ -73,6 +74,8 @@ def earlier_results(
         # Unlike a benchmark, a user's data grows and gets corrected, which outdates the result.
         if dataset or own_data_exists(settings.data):
             folder.check_data(fingerprint(dataset or load_dataset(settings.data, settings.seed)))
+        if has_local_file(settings.model):
+            folder.check_model(load_backbone(settings.model).fingerprint)
         _log.info("The run in %s has finished already.", folder.path)
         return results
 

@@ -13,11 +13,11 @@ from ml_collections import ConfigDict
 from experiments.common import machine
 from ula_jax import pipeline
 from ula_jax.config import load_config
+from ula_jax.config.identity import short_hash
 from ula_jax.config.parsing import pinned
 from ula_jax.errors import DivergedError, UserError
 from ula_jax.report.summary import tested_models
 from ula_jax.search.sweep import sweep
-from ula_jax.training.run_folder import short_hash
 
 Row = dict[str, Any]
 TUNING_SEED = 100

@@ -9,6 +9,7 @@ from experiments.paper.bench import TUNING_SEED, Bench, Row
 from experiments.paper.published import COMPARISONS
 from ula_jax.methods import METHODS
 from ula_jax.report.summary import RULE_NAMES
+from ula_jax.selection import phases_with_bias_labels
 
 _ALL = (
     "ula", "erm", "lc", "lff", "dfa", "jtt", "group_dro", "lc_unmixed", "sla", "masktune",
@@ -116,9 +117,7 @@ def title(method: str) -> str:
 
 
 def bias_labels(method: str, rule: str) -> str:
-    trains_on_them = METHODS[method_fields(method)["method"]].uses_bias_labels
-    used = ["training"] * trains_on_them + ["validation"] * (rule == "true_groups")
-    return ", ".join(used) or "none"
+    return ", ".join(phases_with_bias_labels(method_fields(method)["method"], rule)) or "none"
 
 
 def _label_free_rule(method: str) -> str:

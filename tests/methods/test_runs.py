@@ -158,6 +158,16 @@ def test_which_weights_finetuning_starts_from(run, finished_run, stages, fields,
         assert np.array_equal(first, backbone["layer_0"]["kernel"]) is (kept == epoch)
 
 
+@pytest.mark.parametrize(
+    "fields", [{"method": "dfa"}, {"finetune.freeze_backbone": True, "pretrain.checkpoint": 2}]
+)
+def test_checkpoints_give_the_same_model_as_model_json(run, tmp_path, fields):
+    run("run", fields)
+    described = ula_jax.load(tmp_path / "run").weights
+    (tmp_path / "run" / "model.json").unlink()
+    jax.tree.map(assert_array_equal, ula_jax.load(tmp_path / "run").weights, described)
+
+
 def test_supervised_pretraining_learns_the_labels(data_root, tmp_path):
     fields = {"pretrain.method": "supervised", "pretrain.trust_coefficient": 0.02}
     pipeline.run(support.tiny_config(data_root, fields | {"finetune.epochs": 1}), tmp_path)

@@ -8,11 +8,13 @@ from safetensors.numpy import load_file, save_file
 from tests import support
 from tests.layouts.weights import blank_weights, dinov2_tensors, write_weights
 from ula_jax import pipeline
+from ula_jax.config import settings_from
 from ula_jax.config.settings import ModelSettings
 from ula_jax.errors import UserError
 from ula_jax.models import dinov2_small, resnet18, resnet50
 from ula_jax.models.backbones import build_network, load_backbone, weights_source
 from ula_jax.models.forward import apply_frozen, apply_training, initialize
+from ula_jax.training.run_folder import RunFolder
 
 OWN_MODULE = """
 import flax.linen as nn
@@ -163,10 +165,27 @@ def test_a_users_module_runs_every_stage_and_may_not_change_midway(data_root, tm
     config = support.tiny_config(data_root, {"model.backbone": f"{source}:Net"})
     assert pipeline.run(config, workdir)["test"]["accuracy"] > 0.5
     assert support.saved_state(workdir, "finetune", 5)["stats"]["backbone"]["BatchNorm_0"]
-    (workdir / "results.json").unlink()
     source.write_text(OWN_MODULE.replace("relu", "gelu"))
     with pytest.raises(UserError, match="has changed since"):
         pipeline.run(config, workdir)
+    source.rename(tmp_path / "moved.py")
+    assert pipeline.run(config, workdir) == support.results(workdir)
+    (tmp_path / "moved.py").rename(source)
+    (workdir / "results.json").unlink()
+    with pytest.raises(UserError, match="has changed since"):
+        pipeline.run(config, workdir)
+
+
+def test_the_copy_of_a_users_module_replaces_no_other_file(data_root, tmp_path):
+    for name in ("net.py", "backbone.py"):
+        (tmp_path / name).write_text(OWN_MODULE)
+    other, same = (
+        settings_from(support.tiny_config(data_root, {"model.backbone": f"{tmp_path / name}:Net"}))
+        for name in ("net.py", "backbone.py")
+    )
+    RunFolder(tmp_path).check_usable(same)
+    with pytest.raises(UserError, match=r"has backbone\.py"):
+        RunFolder(tmp_path).check_usable(other)
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,12 @@ class ModelSettings:
     stem: Annotated[str, _one_of("imagenet", "cifar", "mpi3d")] = "imagenet"
     weights: str = ""
 
+    @property
+    def file(self) -> str:
+        """The Python file of a user's own backbone, or nothing."""
+        source = self.backbone.rpartition(":")[0]
+        return source if source.endswith(".py") else ""
+
 
 @dataclass(frozen=True)
 class AugmentSettings:
@@ -121,6 +127,10 @@ class PretrainSettings:
     method: Annotated[str, _one_of("moco", "byol", "barlow_twins", "supervised", "none")] = "moco"
     redundancy_weight: NonNegative = 0.0051
     checkpoint: EpochsOrZero = 0
+
+    @property
+    def used_epoch(self) -> int:
+        return self.checkpoint or self.epochs
 
     @property
     def kept_epochs(self) -> list[int]:

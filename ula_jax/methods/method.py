@@ -35,8 +35,8 @@ class Inputs:
         settings: the run's settings.
         data: images and class labels.
         backbone: the network below the head.
-        pretrained: its weights, from pretraining if the method declares `pretrains`, and otherwise
-            from `model.weights`; None stands for random ones.
+        pretrained: its weights, from pretraining if the method or `finetune.start` asks for that,
+            and otherwise from `model.weights`; None stands for random ones.
         bias_labels: the true bias, for a method that declares `uses_bias_labels`.
         train: runs a preparatory stage, and returns the parameters that it ends with.
         pretrained_stats: the batch statistics that go with `pretrained`.

@@ -81,6 +81,12 @@ def weights_source(settings: ModelSettings) -> str:
     return settings.weights
 
 
+def has_local_file(settings: ModelSettings) -> bool:
+    """Whether the code or the weights are the user's own, and still in their place."""
+    named = settings.file or weights_source(settings)
+    return bool(named) and Path(named).expanduser().exists()
+
+
 def _without_weights(settings: ModelSettings) -> Backbone:
     if ":" in settings.backbone:
         network, source = load_module(settings.backbone)

@@ -40,7 +40,7 @@ class Projector(nn.Module):
 
 
 class NormalizedProjector(nn.Module):
-    """BYOL's and Barlow Twins' head on `backbone`. Returns the features and the head's output.
+    """The other objectives' head on `backbone`. Returns the features and the head's output.
 
     The head is an MLP with layers of `sizes`, and then one of `predictor_sizes` if any are given.
     """

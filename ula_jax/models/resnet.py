@@ -13,9 +13,8 @@ from ula_jax.models.convolution import Conv
 from ula_jax.models.normalization import batch_norm, standardize_pixels
 from ula_jax.models.summaries import sow_summary
 
-LAST_MAPS = (
-    "last_maps"  # If it is mutable, this collection gets them: [height, width, N, channels].
-)
+# If it is mutable, this collection gets them: [height, width, N, channels].
+LAST_MAPS = "last_maps"
 
 
 class _Window(NamedTuple):

@@ -10,7 +10,7 @@ import flax.linen as nn
 import jax
 
 from ula_jax.errors import UserError
-from ula_jax.models.forward import Weights, apply_training, mode
+from ula_jax.models.forward import apply_training, initialize
 
 _CONTRACT = (
     "A backbone is a Flax Linen module that maps images [N, height, width, 3] to features [N, D]. "
@@ -45,9 +45,7 @@ def check_backbone(backbone: nn.Module, image_shape: tuple[int, ...]) -> None:
 
     def call(images: jax.Array) -> object:
         key = jax.random.key(0)
-        variables = backbone.init(key, images, **mode(backbone, False))
-        weights = Weights(variables.get("params", {}), variables.get("batch_stats"))
-        return apply_training(backbone, weights, images, key)[0]
+        return apply_training(backbone, initialize(backbone, key, images)[1], images, key)[0]
 
     images, name = jax.ShapeDtypeStruct((2, *image_shape), "float32"), type(backbone).__name__
     try:

@@ -1,4 +1,4 @@
-"""What MoCo, BYOL and Barlow Twins share: two views, LARS, the online probe, and the stage."""
+"""What the objectives share: two views, LARS, the online probe, and the stage."""
 
 from collections.abc import Callable
 from functools import partial

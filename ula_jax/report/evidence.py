@@ -9,8 +9,8 @@ from ula_jax.data.types import UNKNOWN_BIAS, Catalog, Dataset
 from ula_jax.report.names import encodable
 from ula_jax.report.observations import Observations
 from ula_jax.report.thumbnails import thumbnail
+from ula_jax.training.run_folder import FORMAT
 
-FORMAT = 1
 CELLS_HEADER = ("path", "split", "label", "proxy", "cell", "score")
 MAX_CELLS = 1000
 FULL_GALLERIES, MAX_GALLERIES = 16, 256
@@ -74,8 +74,7 @@ def cell_rows(
 
 
 def _labels(dataset: Dataset) -> np.ndarray:
-    data = dataset.training
-    return np.concatenate([data.train.labels, data.validation.labels]).astype(np.int64)
+    return dataset.training.labels().astype(np.int64)
 
 
 def _judge(dataset: Dataset, logits: np.ndarray) -> _Judged:

@@ -27,7 +27,8 @@ def repeat(
     `finished` has the results of seeds that were run elsewhere.
     """
     settings, folder = settings_from(config), RunFolder(workdir)
-    if (folder.path / "config.json").exists():
+    hosts.join(settings.hosts)
+    if hosts.on_first((folder.path / "config.json").exists):
         raise UserError(f"{folder.path} holds a single run. Give --seeds another --workdir.")
     runs = []
     for seed in seeds:

@@ -12,6 +12,7 @@ import optuna
 from ml_collections import ConfigDict
 
 from ula_jax import pipeline
+from ula_jax.config.identity import changes_from_defaults, short_hash
 from ula_jax.config.parsing import changed, config_of, settings_from
 from ula_jax.config.settings import HostSettings, Settings
 from ula_jax.data.sources import title_of
@@ -23,7 +24,7 @@ from ula_jax.search.study import open_trials, opened, storage_url
 from ula_jax.search.worker import Worker, ranking, ranking_rule
 from ula_jax.sharing import Shared
 from ula_jax.startup import checked_settings, prepare
-from ula_jax.training.run_folder import changes_from_defaults, default_workdir, short_hash
+from ula_jax.training.run_folder import default_workdir
 
 _log = logging.getLogger(__name__)
 _MOST_TRIALS = 10_000

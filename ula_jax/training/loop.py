@@ -29,7 +29,7 @@ _DIVERGED_LOSS = 1e4
 class Outcome(NamedTuple):
     """A stage's chosen epoch: its weights, as read back from disk, and its line of the log.
 
-    `state_at` reads the whole state of any epoch that the stage has kept.
+    `state_at` gives the whole state of any epoch that the stage has kept. Train on a copy of it.
     """
 
     params: Params
@@ -62,7 +62,11 @@ class Trainer:
                 _train(stage, Position(replicate(state), *midway[:2]), midway.seconds, keeper)
         chosen = chosen_record(stage, history)
         state = keeper.state(chosen["epoch"])
-        return Outcome(state.params, chosen, getattr(state, "stats", None), keeper.state)
+
+        def state_at(epoch: int) -> Any:
+            return state if epoch == chosen["epoch"] else keeper.state(epoch)
+
+        return Outcome(state.params, chosen, getattr(state, "stats", None), state_at)
 
     def records(self) -> History:
         """The log of every stage so far."""

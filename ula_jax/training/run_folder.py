@@ -2,26 +2,31 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ula_jax.config.parsing import flatten, settings_from
+from ula_jax.config.identity import (
+    changed_fields,
+    changes_from_defaults,
+    decides_pretraining,
+    short_hash,
+)
+from ula_jax.config.identity import deciding_fields as deciding_fields
+from ula_jax.config.parsing import settings_from
 from ula_jax.config.settings import Settings
 from ula_jax.errors import UserError
 from ula_jax.storage import places
 from ula_jax.training.checkpoints import Checkpoints
 
 FORMAT = 1
+BACKBONE_COPY = "backbone.py"
 _OUTPUTS = (
     "checkpoints", "metrics.jsonl", "report.html", "results.json", "evidence.json", "cells.csv",
     "model.json", "model.safetensors",
 )  # fmt: skip
-# These say where the data and the machines are. The fingerprint says what the data is.
-_FREE_TO_CHANGE = ("data.root", "data.verify_checksums", "data.feed", "data.workers", "hosts.")
 
 
 class _Origin(NamedTuple):
@@ -30,32 +35,6 @@ class _Origin(NamedTuple):
     settings: Settings
     data_fingerprint: str
     model_fingerprint: str | None
-
-
-def deciding_fields(settings: Settings) -> dict[str, Any]:
-    """The fields that the result depends on, by dotted name."""
-    fields = flatten(dataclasses.asdict(settings))
-    return {name: value for name, value in fields.items() if not name.startswith(_FREE_TO_CHANGE)}
-
-
-def changed_fields(old: Settings, new: Settings) -> dict[str, tuple[Any, Any]]:
-    """The old and the new value of each field that differs, and that would change the result."""
-    before, after = deciding_fields(old), deciding_fields(new)
-    return {name: (before[name], after[name]) for name in before if before[name] != after[name]}
-
-
-def _decides_pretraining(name: str) -> bool:
-    sections = ("seed", "precision", "data.", "model.", "pretrain.")
-    return name.startswith(sections) and name != "pretrain.checkpoint"
-
-
-def changes_from_defaults(settings: Settings) -> dict[str, Any]:
-    """What to hash for a name: a release with new fields arrives at the same one."""
-    return {name: new for name, (_, new) in changed_fields(Settings(), settings).items()}
-
-
-def short_hash(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def default_workdir(settings: Settings) -> Path:
@@ -76,7 +55,7 @@ class RunFolder:
         return self.path / "checkpoints" / stage
 
     def own_files(self) -> list[places.Place]:
-        return [self.path / name for name in ("config.json", *_OUTPUTS)]
+        return [self.path / name for name in ("config.json", BACKBONE_COPY, *_OUTPUTS)]
 
     def check_usable(self, settings: Settings) -> None:
         """Refuses a folder whose files this run would overwrite, or wrongly continue from."""
@@ -88,7 +67,8 @@ class RunFolder:
                 raise UserError(
                     f"{self.path} holds a sweep. Use `ula sweep`, or choose another --workdir."
                 )
-            if strangers := [name for name in _OUTPUTS if (self.path / name).exists()]:
+            written = (*_OUTPUTS, *self._backbone_copy(settings))
+            if strangers := [name for name in written if (self.path / name).exists()]:
                 raise UserError(
                     f"{self.path} has {strangers[0]} but no config.json, so it is not a run "
                     "that can be continued. Choose another --workdir."
@@ -99,6 +79,12 @@ class RunFolder:
                 f"{self.path} holds a run with other settings ({listed}). "
                 "Choose another --workdir, or repeat that run's settings to continue it."
             )
+
+    def _backbone_copy(self, settings: Settings) -> list[str]:
+        """Its name, if the run would put another file there."""
+        source = settings.model.file
+        is_new = source and not places.same_file(places.place(source), self.path / BACKBONE_COPY)
+        return [BACKBONE_COPY] if is_new else []
 
     @contextlib.contextmanager
     def claim(
@@ -123,8 +109,11 @@ class RunFolder:
     def _check_origin(self, origin: _Origin) -> None:
         self.check_usable(origin.settings)
         self.check_data(origin.data_fingerprint)
-        stored, model = self._stored_config(), origin.settings.model
-        if stored and stored.model_fingerprint != origin.model_fingerprint:
+        self.check_model(origin.model_fingerprint)
+
+    def check_model(self, fingerprint: str | None) -> None:
+        if (stored := self._stored_config()) and stored.model_fingerprint != fingerprint:
+            model = stored.settings.model
             raise UserError(
                 f"{model.weights or model.backbone} has changed since "
                 f"{self.path} was started. Restore that file, or choose another --workdir."
@@ -149,7 +138,7 @@ class RunFolder:
         origin = self._stored_config()
         assert origin is not None
         changes = changes_from_defaults(origin.settings)
-        producers = {name: value for name, value in changes.items() if _decides_pretraining(name)}
+        producers = {name: value for name, value in changes.items() if decides_pretraining(name)}
         return short_hash([producers, *origin[1:]])
 
     def copy_pretraining(self, source: "RunFolder") -> None:
@@ -158,7 +147,7 @@ class RunFolder:
         if not (ours and theirs and source.results() and source.checkpoints("pretrain").is_dir()):
             raise UserError(f"{source.path} is not a finished run with a pretraining stage.")
         changed = changed_fields(theirs.settings, ours.settings)
-        causes = [name for name in changed if _decides_pretraining(name)]
+        causes = [name for name in changed if decides_pretraining(name)]
         if not causes and ours.data_fingerprint != theirs.data_fingerprint:
             causes = ["training data"]
         if not causes and ours.model_fingerprint != theirs.model_fingerprint:
@@ -185,7 +174,7 @@ class RunFolder:
             raise UserError(f"{self.path} is not a run. Give the --workdir of `ula train`.")
         raise UserError(
             f"{self.path} has no trained model: it is an audit, or its training has not finished. "
-            "Run `ula train` with that --workdir."
+            "Run `ula train` with that --workdir and, after an audit, the method ula_plus."
         )
 
     def settings(self) -> Settings:

@@ -137,10 +137,7 @@ def _read(
 
 def _content_hash(file: IO[bytes]) -> bytes:
     file.seek(0)
-    digest = hashlib.sha256()
-    while block := file.read(2**16):
-        digest.update(block)
-    return digest.digest()
+    return hashlib.file_digest(file, "sha256").digest()  # type: ignore[call-overload]
 
 
 def _joined(root: Path, name: str) -> str:
