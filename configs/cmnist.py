@@ -6,13 +6,15 @@ The default is the paper's algorithm at sizes for a laptop. On two CPU cores it 
 minutes, and reaches about 88% group-balanced accuracy at the default ratio of 1%.
 docs/results.md has every ratio, and how these values were chosen. `cmnist:small` is the same.
 
+`cmnist:plus` is uLA+, which is more accurate, and no slower: see docs/ula-plus.md.
+
 `cmnist:paper` has the paper's sizes. Its tuned rates were not published, so it takes those of the
 authors' example script. It needs over an hour on two cores, and has not been run to its end.
 """
 
 from ml_collections import ConfigDict
 
-from ula_jax.config import check_variant, default_config
+from ula_jax.config import as_plus, check_variant, default_config
 
 # The rate and the decay that each baseline's search chose, in docs/paper.md.
 _SEARCHED = {
@@ -22,7 +24,7 @@ _SEARCHED = {
 
 
 def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
-    check_variant("cmnist", variant, "small", "paper")
+    check_variant("cmnist", variant, "small", "paper", "plus")
     config = default_config()
     config.method = method
     if variant == "paper":
@@ -56,4 +58,7 @@ def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
         config.group_dro.adjustment = 4.95
     elif method == "masktune":
         config.masktune.rate_factor = 0.393
+    if variant == "plus":
+        config.finetune.update(epochs=10, eta=1.0)
+        return as_plus(config)
     return config

@@ -8,10 +8,11 @@ leads ERM by tens of points. docs/results.md has the figures.
 
 from ml_collections import ConfigDict
 
-from ula_jax.config import load_config
+from ula_jax.config import as_plus, check_variant, load_config
 
 
-def get_config(*, method: str = "ula") -> ConfigDict:
+def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
+    check_variant("demo", variant, "plus")
     config = load_config("cmnist", {"method": method})
     config.baseline.enabled = True
     config.data.name = "demo"
@@ -21,4 +22,4 @@ def get_config(*, method: str = "ula") -> ConfigDict:
     config.pretrain.batch_size = 64
     config.pretrain.keep_every = 10
     config.finetune.batch_size = 64
-    return config
+    return as_plus(config) if variant == "plus" else config

@@ -3,7 +3,8 @@
     ula train photos --workdir=runs/photos
 
 A frozen pretrained backbone gives each image's features, once. A search without bias labels then
-looks for a shortcut, and fits a linear head that ignores it, or keeps the plain one.
+looks for a shortcut, and fits a linear head that ignores it, or keeps the plain one. That is
+uLA+ already, so `own:plus` is the same.
 
 The rates below matter only with `finetune.freeze_backbone=false`, `pretrain.method=moco`, or
 another `method`. They are usual ones for a pretrained network, and untuned.
@@ -11,10 +12,11 @@ another `method`. They are usual ones for a pretrained network, and untuned.
 
 from ml_collections import ConfigDict
 
-from ula_jax.config import default_config
+from ula_jax.config import check_variant, default_config
 
 
-def get_config(*, method: str = "ula_plus") -> ConfigDict:
+def get_config(variant: str = "", *, method: str = "ula_plus") -> ConfigDict:
+    check_variant("own", variant, "plus")
     config = default_config()
     config.method = method
     config.data.update(name="own", enlargement=4.0)

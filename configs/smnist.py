@@ -12,5 +12,7 @@ from ula_jax.config import check_variant, load_config
 
 
 def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
-    check_variant("smnist", variant, "small")
-    return load_config("cmnist", {"method": method, "data.name": "smnist"})
+    check_variant("smnist", variant, "small", "plus")
+    config = load_config(f"cmnist:{variant}", None if method == "ula" else {"method": method})
+    config.data.name = "smnist"
+    return config

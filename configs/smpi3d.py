@@ -14,11 +14,11 @@ Neither has been run on the real data. docs/data.md says where that goes.
 
 from ml_collections import ConfigDict
 
-from ula_jax.config import check_variant, default_config
+from ula_jax.config import as_plus, check_variant, default_config
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    check_variant("smpi3d", variant, "small", "paper")
+    check_variant("smpi3d", variant, "small", "paper", "plus")
     config = default_config()
     config.data.update(name="smpi3d", validation_size=18_000)
     config.model.update(backbone="resnet18", width=64, stem="mpi3d")
@@ -36,4 +36,4 @@ def get_config(variant: str = "") -> ConfigDict:
         config.probe.update(epochs=10, learning_rate=1e-3, augment=False)
         config.finetune.update(epochs=6, batch_size=128, learning_rate=2e-3)
         config.baseline.learning_rate = config.finetune.learning_rate
-    return config
+    return as_plus(config) if variant == "plus" else config

@@ -10,6 +10,7 @@ from experiments.common import (
     machine,
     markdown_table,
     percent_and_spread,
+    recorded,
     run_summary,
     save,
 )
@@ -30,24 +31,27 @@ def table_parser(description: str | None, config: str, seeds: int) -> argparse.A
 def accuracy_table(
     arguments: argparse.Namespace, methods: Sequence[str], field: str, columns: Mapping[str, float]
 ) -> str:
-    """`columns` maps a title to a value of `field`."""
+    """`columns` maps a title to a value of `field`. Runs that the results have are not repeated."""
     name = f"table_{Path(arguments.config.replace(':', '_')).stem}"
-    rows = []
+    out = arguments.out or RESULTS / f"{name}.jsonl"
+    rows = recorded(out)
     for seed, value, method in itertools.product(arguments.seeds, columns.values(), methods):
         fields = {"method": method, field: value, "seed": seed}
+        if any(row.items() >= fields.items() for row in rows):
+            continue
         folder = (arguments.workdir or Path("runs", name)) / f"{value}-{seed}"
         results = pipeline.run(
             load_config(arguments.config, fields | {"baseline.enabled": False}),
             folder / method,
             shared=folder / "pretraining",
         )
-        rows.append(fields | run_summary(results))
+        rows.append(fields | run_summary(results) | {"processor": machine()["processor"]})
         print(rows[-1], flush=True)
-    save(arguments.out or RESULTS / f"{name}.jsonl", machine() | {"config": arguments.config}, rows)
+        save(out, machine() | {"config": arguments.config}, rows)
 
     def cell(method: str, value: float) -> str:
         runs = [row for row in rows if (row["method"], row[field]) == (method, value)]
-        return percent_and_spread([row["balanced"] for row in runs])
+        return percent_and_spread([r["balanced"] for r in runs if r["seed"] in arguments.seeds])
 
     table = [
         [METHODS[method].title, *(cell(method, value) for value in columns.values())]

@@ -46,6 +46,11 @@ def save(path: Path, header: Mapping[str, Any], rows: Iterable[Mapping[str, Any]
     path.write_text("".join(json.dumps(line) + "\n" for line in (header, *rows)))
 
 
+def recorded(path: Path) -> list[dict[str, Any]]:
+    """The measurements that `save` wrote, if any."""
+    return list(map(json.loads, path.read_text().splitlines()[1:])) if path.exists() else []
+
+
 def run_summary(results: Mapping[str, Any]) -> dict[str, Any]:
     """The figures that tables need, from a run's results."""
     return {

@@ -1,4 +1,4 @@
-"""uLA and ERM on the systematic split of coloured MNIST. Stop it at any time; it continues."""
+"""uLA+, uLA and ERM on the systematic split of coloured MNIST. It continues if stopped."""
 
 from experiments.accuracy_table import accuracy_table, table_parser
 
@@ -8,7 +8,7 @@ def main() -> None:
     parser.add_argument("--colors", type=int, nargs="+", default=[2, 5])
     arguments = parser.parse_args()
     columns = {f"{count} colours": count for count in arguments.colors}
-    print(accuracy_table(arguments, ("ula", "erm"), "data.colors_per_class", columns))
+    print(accuracy_table(arguments, ("ula_plus", "ula", "erm"), "data.colors_per_class", columns))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import numpy as np
 
 from ula_jax import selection
 from ula_jax.config import Settings
-from ula_jax.methods import METHODS, early_stopped, gets_pretraining, ula
+from ula_jax.methods import METHODS, early_stopped, gets_pretraining, ula, ula_plus
 from ula_jax.methods.method import Inputs
 from ula_jax.models.forward import Weights
 from ula_jax.pretrain import PRETRAINING
@@ -64,6 +64,8 @@ class Fitting:
             columns, width = bias.validation, bias.num_bias
         elif rule == "cells":
             columns = np.asarray(self._given(pretrained=True).once(ula.proxy_logits)[1]).argmax(1)
+        elif rule == "clusters":
+            _, columns, width = self._given(pretrained=True).once(ula_plus.clusters)
         elif rule == "early_cells":
             as_erm = self._given(self._settings.finetune.start == "pretrained")
             columns = early_stopped.early_predictions(as_erm, "validation")

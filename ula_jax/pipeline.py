@@ -116,7 +116,7 @@ def audit(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]
     if finished := earlier_results(settings, folder, None):
         return finished["verdict"]
     with start(settings, folder, None) as started:
-        proxy = ula_plus.proxy(Fitting(started, settings).inputs)
+        proxy = ula_plus.searched_proxy(Fitting(started, settings).inputs)
         observations = observe(settings, started.dataset, proxy, None)
 
         def write() -> dict[str, Any]:
@@ -142,7 +142,7 @@ def _baseline(started: Started, inputs: Inputs) -> _Trained:
     """ERM with the same network and budget, but a rate and a decay that suit it."""
     settings = inputs.settings
     build = METHODS[settings.method].baseline_stage
-    if build is None:
+    if not (stage := build(inputs) if build else None):
         finetune = dataclasses.replace(
             settings.finetune,
             learning_rate=settings.baseline.learning_rate,
@@ -150,8 +150,9 @@ def _baseline(started: Started, inputs: Inputs) -> _Trained:
             start="auto",
         )
         erm = dataclasses.replace(settings, method="erm", finetune=finetune)
-        build, inputs = METHODS["erm"].final_stage, Fitting(started, erm).inputs
-    stage = dataclasses.replace(build(inputs), name="baseline")
+        inputs = Fitting(started, erm).inputs
+        stage = METHODS["erm"].final_stage(inputs)
+    stage = dataclasses.replace(stage, name="baseline")
     return _selected(started, inputs, Fitted(stage, started.trainer.run(stage)), "accuracy")
 
 

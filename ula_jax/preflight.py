@@ -49,6 +49,12 @@ def check_settings(settings: Settings) -> None:
             "finetune.start=scratch goes neither with finetune.freeze_backbone nor with ula_plus, "
             "whose heads need the pretrained features."
         )
+    is_frozen_plus = settings.method == "ula_plus" and settings.finetune.freeze_backbone
+    if is_frozen_plus and settings.plus.proxy == "clusters":
+        raise UserError(
+            "plus.proxy=clusters needs a backbone that trains. Leave it out, or add "
+            "--config.finetune.freeze_backbone=false."
+        )
     check_weights(settings, bool(settings.model.weights))
 
 
@@ -63,11 +69,11 @@ def check_weights(settings: Settings, has_weights: bool) -> None:
             f"{settings.method} needs a pretrained backbone, but pretrain.method is none and "
             f"model.weights is empty. Give weights, or choose from {', '.join(PRETRAINING)}."
         )
-    rules = selection.all_rules(settings)
-    if "cells" in rules and settings.pretrain.method == "none":
+    rules, probing = selection.all_rules(settings), selection.probing_rules(settings)
+    if probing and settings.pretrain.method == "none":
         raise UserError(
-            "The selection rule `cells` needs a pretrained backbone, but pretrain.method is none "
-            "and model.weights is empty. Give one of those, or another selection.rule."
+            f"The selection rule `{probing[0]}` needs a pretrained backbone, but pretrain.method "
+            "is none and model.weights is empty. Give one of those, or another selection.rule."
         )
     has_erm = "early_cells" in rules or (settings.baseline.enabled and not method.baseline_stage)
     if settings.finetune.freeze_backbone and (has_erm or not pretrains):

@@ -56,8 +56,13 @@ def all_rules(settings: Settings) -> list[str]:
     return [rule for rule in (main_rule(settings), *other_rules(settings)) if rule]
 
 
+def probing_rules(settings: Settings) -> list[str]:
+    """Those that need a pretrained backbone."""
+    return [rule for rule in all_rules(settings) if rule in ("cells", "clusters")]
+
+
 def needs_pretraining(settings: Settings) -> bool:
-    return gets_pretraining(settings) or "cells" in all_rules(settings)
+    return gets_pretraining(settings) or bool(probing_rules(settings))
 
 
 def other_metric(judge: Judge) -> str:

@@ -128,7 +128,7 @@ def test_a_broken_config_file(tmp_path, source, message):
     [
         ("nope", "one of these names: ccifar10, celeba, cmnist"),
         ("cmnist:x", "cmnist:paper"),
-        ("demo:x", "no variants"),
+        ("demo:x", "no variant 'x'. Use demo or demo:plus"),
     ],
 )
 def test_an_unknown_config_or_variant(spec, message):

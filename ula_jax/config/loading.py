@@ -1,4 +1,4 @@
-"""Finds and runs config files."""
+"""Finds and runs config files, and has what they share."""
 
 import inspect
 import json
@@ -40,6 +40,16 @@ def check_variant(name: str, variant: str, *variants: str) -> None:
     if variant and variant not in variants:
         choices = " or ".join([name, *(f"{name}:{known}" for known in variants)])
         raise UserError(f"{name} has no variant '{variant}'. Use {choices}.")
+
+
+def as_plus(config: ConfigDict) -> ConfigDict:
+    """For a config file: makes `config` its `:plus` variant."""
+    config.method = "ula_plus"
+    if not config.model.weights:  # With them, the search finds a better proxy to select by.
+        config.selection.rule = "clusters"
+    ranges = {"eta": "0.75 to 1.5", "weight_decay": "log 0.01 to 1"}
+    config.search = {"finetune": ranges, "plus": {"power": "0.25 to 0.75"}}
+    return config
 
 
 def shipped_configs() -> dict[str, Path]:

@@ -29,7 +29,7 @@ METHOD_NAMES = (
     "ula", "erm", "sla", "ula_plus", "group_dro", "jtt", "lff", "dfa", "lc", "masktune",
     "early_stopped",
 )  # fmt: skip
-SELECTION_RULES = ("cells", "accuracy", "worst_class", "true_groups", "early_cells")
+SELECTION_RULES = ("cells", "accuracy", "worst_class", "true_groups", "early_cells", "clusters")
 
 
 def _words(text: str) -> list[str]:
@@ -184,6 +184,16 @@ class SelectionSettings:
 
 
 @dataclass(frozen=True)
+class PlusSettings:
+    proxy: Annotated[str, _one_of("auto", "search", "clusters")] = "auto"
+    clusters: Annotated[int, _between(0, 20)] = 3
+    power: Fraction = 0.5
+    rotation: Annotated[float, _between(0, 180)] = 12.0
+    zoom: Annotated[float, _between(0, 0.5)] = 0.12
+    shift: Annotated[float, _between(0, 0.5)] = 0.07
+
+
+@dataclass(frozen=True)
 class EarlySettings:
     epochs: Epochs = 1
 
@@ -262,3 +272,4 @@ class Settings:
     dfa: DfaSettings = field(default_factory=DfaSettings)
     lc: LcSettings = field(default_factory=LcSettings)
     masktune: MaskTuneSettings = field(default_factory=MaskTuneSettings)
+    plus: PlusSettings = field(default_factory=PlusSettings)

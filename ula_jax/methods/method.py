@@ -119,7 +119,7 @@ class Method:
         uses_bias_labels: whether its training gets the true bias.
         final_stage: trains a `Classifier` on the backbone.
         proxy: its stand-in for the bias, for the report.
-        baseline_stage: the ERM that it is compared with, if that is on its own backbone.
+        baseline_stage: the ERM that it is compared with, where that is on its own backbone.
         rule: what `selection.rule=auto` stands for. None leaves the choice to `final_stage`.
         space: what a sweep searches besides the rate and the decay: a range for each field.
         reads: the fields, or the starts of their names, that only some methods use.
@@ -132,7 +132,7 @@ class Method:
     uses_bias_labels: bool
     final_stage: Callable[[Inputs], Stage]
     proxy: Callable[[Inputs], Proxy] | None = None
-    baseline_stage: Callable[[Inputs], Stage] | None = None
+    baseline_stage: Callable[[Inputs], Stage | None] | None = None
     rule: str | None = None
     space: Callable[[Settings], dict[str, str]] = lambda _: {}
     reads: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""uLA with safeguards: a search picks the proxy and the head, or finds that ERM should stay."""
+"""uLA with a better proxy, tempered resampling and warps, and a search that may keep ERM."""
 
 import dataclasses
 import logging
@@ -6,25 +6,48 @@ import logging
 import jax
 import numpy as np
 
+from ula_jax.config.settings import FinetuneSettings, Settings
 from ula_jax.methods.classifier import Adjustment, adjusted_finetuning, validation_scores
 from ula_jax.methods.method import Inputs, Method, Proxy
+from ula_jax.methods.tempered import BiasValues, tempered_finetuning
+from ula_jax.survey.clusters import cluster, probe_logits
 from ula_jax.survey.refit import refit_stage
 from ula_jax.survey.search import Head, Survey, survey
+from ula_jax.training import hosts
 from ula_jax.training.mesh import replicate
 from ula_jax.training.stage import Metrics, Params, SplitName, Stage
 
 _log = logging.getLogger(__name__)
 
 
+def _searches(settings: Settings) -> bool:
+    """Whether the search decides. Its heads cannot tell what a new backbone has yet to learn."""
+    if settings.plus.proxy == "auto":
+        return settings.finetune.freeze_backbone or bool(settings.model.weights)
+    return settings.plus.proxy == "search"
+
+
 def final_stage(inputs: Inputs) -> Stage:
-    return _stage(inputs, inputs.once(_survey).chosen, inputs.settings.finetune.learning_rate)
+    if _searches(inputs.settings):
+        return _from_head(inputs, inputs.once(_survey).chosen, inputs.settings.finetune)
+    return tempered_finetuning(inputs, inputs.once(clusters))
 
 
-def baseline_stage(inputs: Inputs) -> Stage:
-    return _stage(inputs, inputs.once(_survey).plain, inputs.settings.baseline.learning_rate)
+def baseline_stage(inputs: Inputs) -> Stage | None:
+    settings = inputs.settings
+    if not _searches(settings):
+        return None
+    recipe = dataclasses.replace(settings.finetune, learning_rate=settings.baseline.learning_rate)
+    return _from_head(inputs, inputs.once(_survey).plain, recipe)
 
 
 def proxy(inputs: Inputs) -> Proxy:
+    if _searches(inputs.settings):
+        return searched_proxy(inputs)
+    return Proxy(inputs.once(_probe_logits), "a linear probe on the frozen backbone")
+
+
+def searched_proxy(inputs: Inputs) -> Proxy:
     found, last = inputs.once(_survey), len(inputs.layers) - 1
     if found.proxy_layer == last:
         seen = "the same features as the final model"
@@ -35,6 +58,23 @@ def proxy(inputs: Inputs) -> Proxy:
     return Proxy(found.proxy_logits, f"a simple linear model on {seen}", found)
 
 
+def clusters(inputs: Inputs) -> BiasValues:
+    settings, logits = inputs.settings, inputs.once(_probe_logits)
+    size, per_class = len(inputs.data.train.labels), settings.plus.clusters
+    values = hosts.arrays_from_first(  # Another processor's rounding may move a border.
+        lambda: cluster(logits, size, per_class, np.random.default_rng(settings.seed)),
+        jax.ShapeDtypeStruct(logits.shape[:1], np.int32),
+    )
+    return BiasValues(values[:size], values[size:], max(per_class, 1) * inputs.data.num_classes)
+
+
+def _probe_logits(inputs: Inputs) -> np.ndarray:
+    data, features = inputs.data, inputs.layers[-1]
+    labels, rng = np.asarray(data.train.labels), np.random.default_rng(inputs.settings.seed)
+    with inputs.timing("search"):
+        return probe_logits(features, labels, data.num_classes, rng)
+
+
 def _survey(inputs: Inputs) -> Survey:
     data, layers = inputs.data, inputs.layers
     labels = np.concatenate([data.train.labels, data.validation.labels]).astype(np.int32)
@@ -43,36 +83,41 @@ def _survey(inputs: Inputs) -> Survey:
         return survey(layers, labels, data.num_classes, inputs.settings.seed)
 
 
-def _stage(inputs: Inputs, head: Head, learning_rate: float) -> Stage:
-    settings, size, task = inputs.settings, len(inputs.data.train.labels), head.task
-    adjustment = None
-    if head.recipe.eta:
-        adjustment = Adjustment(*replicate([*np.split(task.guesses, [size]), task.log_prior]))
+def _from_head(inputs: Inputs, head: Head, recipe: FinetuneSettings) -> Stage:
+    train, validation = np.split(head.task.guesses, [len(inputs.data.train.labels)])
+    bias = BiasValues(train, validation, inputs.data.num_classes) if head.recipe.eta else None
+    if recipe.reuses_features:
+        return _refit(inputs.settings, head, len(train), bias)
 
-    if settings.finetune.reuses_features:
-
-        def predict(params: Params, split: SplitName) -> jax.Array:
-            kernel, bias = jax.device_get([params["head"]["kernel"], params["head"]["bias"]])
-            features = task.features[:size] if split == "train" else task.features[size:]
-            return (features @ kernel + bias).argmax(axis=1)
-
-        def validate(params: Params) -> Metrics:
-            return validation_scores(predict(params, "validation"), task.labels[size:], adjustment)
-
-        score = settings.selection.criterion if adjustment else "accuracy"
-        stage = refit_stage(head, size, settings.finetune.epochs, settings.seed, validate, score)
-        return dataclasses.replace(stage, predict=lambda state, split: predict(state.params, split))
+    if bias:
+        stage = tempered_finetuning(inputs, bias)
+    else:
+        stage = adjusted_finetuning(inputs, None, recipe=recipe)
 
     # A fresh head's first, large gradients would spoil the pretrained features.
-    finetune = dataclasses.replace(settings.finetune, learning_rate=learning_rate)
-    own = dataclasses.replace(inputs, settings=dataclasses.replace(settings, finetune=finetune))
-    stage = adjusted_finetuning(own, adjustment)
-
     def from_fitted_head() -> object:
         state = stage.initial_state()
         return state._replace(params={**state.params, "head": head.params})
 
     return dataclasses.replace(stage, initial_state=from_fitted_head)
+
+
+def _refit(settings: Settings, head: Head, size: int, bias: BiasValues | None) -> Stage:
+    task, adjustment = head.task, None
+    if bias:
+        adjustment = Adjustment(*replicate([bias.train, bias.validation, task.log_prior]))
+
+    def predict(params: Params, split: SplitName) -> jax.Array:
+        kernel, offset = jax.device_get([params["head"]["kernel"], params["head"]["bias"]])
+        features = task.features[:size] if split == "train" else task.features[size:]
+        return (features @ kernel + offset).argmax(axis=1)
+
+    def validate(params: Params) -> Metrics:
+        return validation_scores(predict(params, "validation"), task.labels[size:], adjustment)
+
+    score = settings.selection.criterion if adjustment else "accuracy"
+    stage = refit_stage(head, size, settings.finetune.epochs, settings.seed, validate, score)
+    return dataclasses.replace(stage, predict=lambda state, split: predict(state.params, split))
 
 
 METHOD = Method(
@@ -82,5 +127,5 @@ METHOD = Method(
     final_stage=final_stage,
     proxy=proxy,
     baseline_stage=baseline_stage,
-    reads=("finetune.eta",),
+    reads=("finetune.eta", "plus."),
 )

@@ -13,6 +13,7 @@ RULE_NAMES = {
     "worst_class": "worst class",
     "true_groups": "true groups",
     "early_cells": "early-stopped cells",
+    "clusters": "label-free clusters",
 }
 # For a user's data. A column is shown if its figure is known.
 _COLUMNS = {
