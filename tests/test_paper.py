@@ -9,6 +9,7 @@ from PIL import Image
 from experiments.common import RESULTS
 from experiments.paper import bench, comparisons
 from experiments.paper.__main__ import main
+from experiments.paper.plus import with_wrong_labels
 from experiments.paper.validation import correlation
 from tests import support
 from ula_jax.config import settings_from
@@ -40,13 +41,14 @@ def make(data_root, tmp_path_factory):
 
 def test_a_comparison_runs_each_winner_once_and_reports_both_rules(make, monkeypatch):
     monkeypatch.setattr(comparisons, "_ALL", ("erm",))
-    _, _, free, by_accuracy, by_groups, *_ = table = make("table1")
+    _, _, plus, free, by_accuracy, _, by_groups, *_ = table = make("table1")
+    assert plus[:3] == ["uLA+", "label-free clusters", "none"]
     assert (free[2], by_accuracy[2], by_groups[2]) == ("none", "none", "validation")
     assert by_accuracy[3].endswith(" (35.2)")
-    (search,) = map(
+    _, search = map(
         json.loads, (make.folder / "search_cmnist_small.jsonl").read_text().splitlines()
     )
-    first = json.loads((make.folder / "table1_cmnist_small.jsonl").read_text().splitlines()[0])
+    first = json.loads((make.folder / "table1_cmnist_small.jsonl").read_text().splitlines()[1])
     assert first["fields"].items() >= search["trials"][0]["fields"].items()
     assert (search["fields"]["seed"], first["fields"]["seed"]) == (100, 0)
     assert by_groups[3] == f"{100 * first['rules']['true_groups']['balanced']:.1f}"
@@ -97,6 +99,24 @@ def test_what_a_table_varies_cannot_be_overridden(tmp_path, capsys, name, field)
     assert f"sets {field} itself" in capsys.readouterr().err
 
 
+def test_regret_is_that_of_the_sweeps_own_winner(make):
+    _, _, by_clusters, *_ = make("plus_regret")
+    (row,) = map(json.loads, (make.folder / "regret_cmnist_small.jsonl").read_text().splitlines())
+    (plan,) = (p for p in make.folder.glob("jobs/*/sweep.json") if "plus.power" in p.read_text())
+    chosen = json.loads(plan.read_text())["results"]["test"]["group_balanced_accuracy"]
+    best = np.max([trial["test"] for trial in row["trials"]])
+    expected = [100 * chosen, 100 * best, 100 * (best - chosen)]
+    assert list(map(float, by_clusters[2:])) == pytest.approx(expected, abs=0.07)
+
+
+def test_wrong_labels_are_that_share_and_spare_the_test(dataset):
+    spoilt = with_wrong_labels(dataset, 0.2, np.random.default_rng(0))
+    for split in ("train", "validation"):
+        before, after = (getattr(each.training, split).labels for each in (dataset, spoilt))
+        assert (before != after).sum() == round(0.2 * len(before))
+    assert spoilt.test is dataset.test
+
+
 def test_a_correlation_has_fishers_interval():
     # r is 0.8, so the interval is tanh(atanh(0.8) ± 1.96 / √2).
     assert correlation(np.arange(5), np.array([1, 0, 3, 2, 4])) == "0.80 (-0.28 to 0.99)"
@@ -104,5 +124,6 @@ def test_a_correlation_has_fishers_interval():
 
 @pytest.mark.parametrize("table", RECORDED, ids=lambda path: path.stem)
 def test_the_docs_have_the_recorded_table(table):
-    page = (support.REPOSITORY / "docs" / "paper.md").read_text(encoding="utf-8")
+    name = "ula-plus.md" if table.stem.startswith("plus") else "paper.md"
+    page = (support.REPOSITORY / "docs" / name).read_text(encoding="utf-8")
     assert table.read_text(encoding="utf-8").split("\n\n")[0].strip() in page

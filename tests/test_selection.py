@@ -5,6 +5,7 @@ from tests import reference, support
 from ula_jax import pipeline
 from ula_jax.config.settings import SELECTION_RULES
 from ula_jax.report.summary import describe_selection, render_summary
+from ula_jax.survey.clusters import cluster, probe_logits
 from ula_jax.training import keeper
 
 EVERY_RULE = {"method": "erm", "selection.also": ", ".join(SELECTION_RULES)}
@@ -25,6 +26,15 @@ def predictions(workdir, stage, epoch, examples):
     return support.logits(params["backbone"], params["head"], examples.images).argmax(axis=1)
 
 
+def clusters(workdir, data):
+    backbone = support.saved_state(workdir, "pretrain", 3)["params"]["backbone"]
+    identity = {"kernel": np.eye(16), "bias": 0}
+    images = np.concatenate([data.train.images, data.validation.images])
+    features = support.logits(backbone, identity, images).astype(np.float32)
+    logits = probe_logits(features, data.train.labels, 10, np.random.default_rng(0))
+    return cluster(logits, len(data.train), 3, np.random.default_rng(0))[len(data.train) :]
+
+
 @pytest.mark.parametrize("rule", SELECTION_RULES)
 def test_a_rule_takes_its_best_epoch_whether_it_leads_or_is_logged(
     data_root, dataset, logged, tmp_path, rule
@@ -32,6 +42,7 @@ def test_a_rule_takes_its_best_epoch_whether_it_leads_or_is_logged(
     validation, test = dataset.training.validation, dataset.test.examples
     columns = {
         "cells": support.proxy_logits(logged, validation).argmax(axis=1),
+        "clusters": clusters(logged, dataset.training),
         "early_cells": predictions(logged, "early", 1, validation),
         "true_groups": dataset.bias_labels.validation,
     }.get(rule, np.zeros(len(validation), int))

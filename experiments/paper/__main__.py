@@ -1,4 +1,4 @@
-"""Makes one of the paper's tables or figures. Stop it at any time; it continues.
+"""Makes one of the paper's tables or figures, or a table of uLA+. It continues if stopped.
 
     python -m experiments.paper table1 [--data=ccifar10] [--scale=paper] [--config.FIELD=VALUE ...]
 
@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from experiments.paper import ablations, comparisons, probes, validation
+from experiments.paper import ablations, comparisons, plus, probes, regret, validation
 from experiments.paper.bench import Bench
 from experiments.paper.plots import figure_class
 from ula_jax.cli import split_overrides
@@ -31,6 +31,11 @@ MAKERS: dict[str, tuple[Callable[[Bench], str], Sequence[str]]] = {
     "figure4": (validation.figure4, _PRETRAINED),
     "figure5": (probes.figure5, ("cmnist", "ccifar10")),
     "figure6": (ablations.figure6, _PRETRAINED),
+    "plus": (plus.accuracy, ("cmnist",)),
+    "plus_ablation": (plus.ablation, ("cmnist",)),
+    "plus_regret": (regret.regret, ("cmnist",)),
+    "plus_systematic": (plus.systematic, ("cmnist",)),
+    "plus_unsuited": (plus.unsuited, ("cmnist",)),
 }
 
 
@@ -63,6 +68,8 @@ def main(argv: Sequence[str]) -> None:
         make, sets = MAKERS[given.name]
         if (data := given.data or sets[0]) not in sets:
             raise UserError(f"For {given.name}, --data must be one of {', '.join(sets)}.")
+        if given.name.startswith("plus") and given.scale != "small":
+            raise UserError(f"{given.name} has one scale, that of cmnist:plus. Leave out --scale.")
         seeds = parse_seeds(given.seeds or ("3" if given.scale == "small" else "5"), 0)
         out = given.out or given.workdir
         bench = Bench(data, given.scale, seeds, given.trials, given.workdir, out, overrides)

@@ -15,6 +15,7 @@ _ALL = (
     "ula", "erm", "lc", "lff", "dfa", "jtt", "group_dro", "lc_unmixed", "sla", "masktune",
     "early_stopped",
 )  # fmt: skip
+RATIOS = {f"{100 * r:g}%": {"data.conflict_ratio": r} for r in (0.005, 0.01, 0.02, 0.05)}
 # Where a set's ablations and its search take place.
 USUAL_SETTING: dict[str, dict[str, Any]] = {
     "cmnist": {"data.conflict_ratio": 0.01},
@@ -31,9 +32,9 @@ class Column(NamedTuple):
 
 
 def table1(bench: Bench) -> str:
-    ratios = (0.005, 0.01, 0.02, 0.05)
-    columns = [Column(f"{100 * ratio:g}%", {"data.conflict_ratio": ratio}) for ratio in ratios]
-    return _comparison(bench, "table1", _ALL, columns)
+    # On a frozen backbone, uLA+ has a search of its own in place of the trials.
+    plus = () if bench.load(bench.config, {}).finetune.freeze_backbone else ("ula_plus",)
+    return _comparison(bench, "table1", plus + _ALL, [Column(*each) for each in RATIOS.items()])
 
 
 def table2(bench: Bench) -> str:
@@ -121,4 +122,4 @@ def bias_labels(method: str, rule: str) -> str:
 
 
 def _label_free_rule(method: str) -> str:
-    return "early_cells" if method == "early_stopped" else "cells"
+    return {"early_stopped": "early_cells", "ula_plus": "clusters"}.get(method, "cells")

@@ -134,3 +134,9 @@ def test_a_broken_config_file(tmp_path, source, message):
 def test_an_unknown_config_or_variant(spec, message):
     with pytest.raises(UserError, match=message):
         load_config(spec)
+
+
+def test_a_variant_of_a_file_that_has_none(tmp_path):
+    (tmp_path / "mine.py").write_text("def get_config(*, method='ula'): ...")
+    with pytest.raises(UserError, match="no variants"):
+        load_config(f"{tmp_path}/mine.py:plus")

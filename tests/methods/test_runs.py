@@ -42,7 +42,7 @@ def test_the_config_knows_every_method():
 
 
 @pytest.mark.parametrize("backbone", ["mlp", "resnet"])
-@pytest.mark.parametrize("method", BASELINES)
+@pytest.mark.parametrize("method", [*BASELINES, "ula_plus"])
 def test_neither_stops_nor_undeclared_labels_change_a_run(
     run, dataset, tmp_path, monkeypatch, method, backbone
 ):
@@ -62,7 +62,8 @@ def test_neither_stops_nor_undeclared_labels_change_a_run(
 
     monkeypatch.setattr(Progress, "end_epoch", stop)
     given = dataset if method == "group_dro" else support.scrambled(dataset)
-    for _ in {record["stage"] for record in support.metrics(tmp_path / "whole")} - {"pretrain"}:
+    copied = {"pretrain"} if backbone == "mlp" else set()
+    for _ in {record["stage"] for record in support.metrics(tmp_path / "whole")} - copied:
         with pytest.raises(KeyboardInterrupt):
             run("broken", fields, dataset=given)
     run("broken", fields, dataset=given)
@@ -182,6 +183,14 @@ def test_supervised_pretraining_learns_the_labels(data_root, tmp_path):
         ({"method": "dfa", "finetune.freeze_backbone": True}, "DFA has to train a backbone"),
         ({"method": "lff", "finetune.freeze_backbone": True}, "LfF does not pretrain"),
         ({"method": "lff", "pretrain.method": "none"}, "`cells` needs a pretrained backbone"),
+        (
+            {"method": "erm", "selection.rule": "clusters", "pretrain.method": "none"},
+            "`clusters` needs a pretrained backbone",
+        ),
+        (
+            {"method": "ula_plus", "plus.proxy": "clusters", "finetune.freeze_backbone": True},
+            "needs a backbone that trains",
+        ),
         ({"pretrain.checkpoint": 1}, "multiple of pretrain.keep_every (2)"),
         ({"finetune.start": "scratch", "finetune.freeze_backbone": True}, "goes neither with"),
         ({"selection.also": "true_groups, best"}, "a list of any of cells, accuracy"),

@@ -1,0 +1,77 @@
+"""What selection costs uLA+: the best epoch of a search's trials, less the chosen one."""
+
+from pathlib import Path
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from experiments.common import markdown_table, percent_and_spread
+from experiments.paper.bench import Bench, Job, Row, rounded
+from experiments.paper.comparisons import USUAL_SETTING, bias_labels
+from ula_jax.config.parsing import changed, settings_from
+from ula_jax.evaluation import evaluate
+from ula_jax.fitting import Fitting
+from ula_jax.models import Classifier
+from ula_jax.report.summary import RULE_NAMES
+from ula_jax.search.folder import SweepFolder
+from ula_jax.search.sweep import sweep
+from ula_jax.sharing import Shared
+from ula_jax.startup import claim, prepare
+from ula_jax.training.run_folder import RunFolder
+
+_RULES = ("clusters", "cells", "accuracy", "true_groups")
+
+
+def regret(bench: Bench) -> str:
+    trials = bench.trials or 64
+
+    def search(config: ConfigDict, folder: Path) -> Row:
+        ranked = sweep(config, folder, trials, shared=bench.shared)["trials"]
+        scored = sorted((t for t in ranked if t["score"] is not None), key=lambda t: t["trial"])
+        return {"trials": _every_epoch(config, SweepFolder(folder), Shared(bench.shared), scored)}
+
+    fields = {**USUAL_SETTING[bench.data], "finetune.keep_every": 1}
+    kind = f"every epoch of {trials}"
+    jobs = [Job(kind, "cmnist:plus", fields | {"seed": seed}, search) for seed in bench.seeds]
+    searches = [row["trials"] for row in bench.measure("regret", jobs)]
+    rows = []
+    for rule in _RULES:
+        chosen, best = np.transpose([chosen_and_best(each, rule) for each in searches])
+        figures = (percent_and_spread(each.tolist()) for each in (chosen, best, best - chosen))
+        rows.append([RULE_NAMES[rule], bias_labels("ula_plus", rule), *figures])
+    return markdown_table(["selected by", "bias labels", "chosen, %", "best, %", "regret"], rows)
+
+
+def chosen_and_best(trials: list[Row], rule: str) -> tuple[float, float]:
+    """As in a sweep, ties go to the earlier trial, and to its earlier epoch."""
+    scores, tests = (np.concatenate([trial[name] for trial in trials]) for name in (rule, "test"))
+    return tests[scores.argmax()], tests.max()
+
+
+def _every_epoch(
+    config: ConfigDict, folder: SweepFolder, shared: Shared, trials: list[Row]
+) -> list[Row]:
+    """Once the search is over: each epoch's test accuracy, and its score under each rule."""
+    settings = settings_from(config)
+    prepared = prepare(settings, None)
+    with claim(prepared, settings, RunFolder(folder.path / "reference")) as started:
+        reference = Fitting(started, settings, shared)
+        judges = [reference.judge(rule) for rule in _RULES]
+        network = Classifier(started.backbone.network, started.data.num_classes)
+
+    def of(trial: Row) -> Row:
+        own = changed(settings, trial["fields"])
+        with claim(prepared, own, RunFolder(folder.trial(trial["trial"]))) as started:
+            stage, outcome = Fitting(started, own, shared).fit()
+            states = [outcome.state_at(epoch + 1) for epoch in range(stage.epochs)]
+        guesses = [stage.predict(state, "validation") for state in states]
+        tests = [
+            evaluate(network, s.params, prepared.dataset.test, stage.batch_size) for s in states
+        ]
+        return {
+            "fields": trial["fields"],
+            "test": [rounded(test["group_balanced_accuracy"]) for test in tests],
+            **{judge.rule: [round(judge.score(each), 6) for each in guesses] for judge in judges},
+        }
+
+    return list(map(of, trials))
