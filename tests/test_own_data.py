@@ -84,6 +84,12 @@ def test_from_audit_to_export(table, flags, tmp_path, capsys):
     artifact = jax.export.deserialize(bytearray((moved / "export" / "model.jax").read_bytes()))
     np.testing.assert_allclose(artifact.call(pixels[None]), logits[:1], atol=1e-3)
 
+    # An earlier export's files for timm would outlive that of a network which timm lacks.
+    (moved / "export" / "config.json").write_text("{}")
+    before = support.snapshot(moved / "export")
+    assert ula("export", moved) == 2
+    assert support.snapshot(moved / "export") == before
+
     page = (moved / "report.html").read_bytes()
     (moved / "report.html").unlink()
     assert ula("report", moved) == 0

@@ -2,6 +2,7 @@
 
 The defaults are the paper's for coloured MNIST. Stored runs rely on them: a field that their
 config.json lacks is read as its default, so a new field's default has to change nothing.
+The section `plus` is the one exception: see docs/runs.md.
 """
 
 import math

@@ -1,1 +1,1 @@
-"""The search behind `ula_plus`: is there a shortcut, and which linear head gets past it?"""
+"""What `ula_plus` reads from frozen features: is there a shortcut, and who shares a cue?"""

@@ -1,4 +1,4 @@
-"""The statistics that tell a shortcut from hard or mislabelled examples. See docs/method.md."""
+"""The statistics that tell a shortcut from hard or mislabelled examples. See docs/ula-plus.md."""
 
 from typing import Literal, NamedTuple
 
