@@ -14,9 +14,11 @@ from ula_jax import pipeline
 from ula_jax.config import load_config, settings_from
 from ula_jax.config.loading import shipped_configs
 from ula_jax.data.batching import take_rows
-from ula_jax.methods.tempered import temper
+from ula_jax.methods import ula_plus
+from ula_jax.methods.tempered import Warped, temper
 from ula_jax.preflight import check_settings
 from ula_jax.search.space import space_of
+from ula_jax.survey.heads import Recipe
 from ula_jax.training.keeper import best_record
 
 
@@ -82,6 +84,25 @@ def test_the_search_can_be_asked_for(run):
     results = run("searched", {"method": "ula_plus", "plus.proxy": "search"})
     assert results["verdict"]["kind"] == "too_thin"  # Its classes are small.
     assert results["search"]["head"]["kind"] != "adjusted"
+
+
+def test_a_shortcut_that_the_search_found_gets_the_recipe(run, dataset, stages, monkeypatch):
+    survey, heads = ula_plus.survey, []
+
+    def finding_one(*arguments):
+        found = survey(*arguments)
+        task = found.chosen.task._replace(guesses=found.proxy_logits.argmax(axis=1))
+        heads.append(found.chosen._replace(recipe=Recipe(0.2, eta=1.0), task=task))
+        return found._replace(chosen=heads[0])
+
+    monkeypatch.setattr(ula_plus, "survey", finding_one)
+    run("found", {"method": "ula_plus", "plus.proxy": "search", "baseline.enabled": True})
+    stage, erm, labels = stages["finetune"], stages["baseline"], dataset.training.train.labels
+    weights, _ = temper(labels, heads[0].task.guesses[: len(labels)], (10, 10), 0.5)
+    assert_array_equal(stage.sampling, weights)
+    assert_array_equal(stage.initial_state().params["head"]["kernel"], heads[0].params["kernel"])
+    assert [isinstance(each.objective, Warped) for each in (stage, erm)] == [True, False]
+    assert erm.sampling is None
 
 
 def test_an_audit_searches_even_so_and_the_run_goes_on_from_it(data_root, tmp_path):
