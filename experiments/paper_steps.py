@@ -121,7 +121,7 @@ def training_steps(
         return np.zeros((len(inputs), data.num_classes), np.float32)
 
     weights = _blank_weights(network) if weights_source(settings.model) else None
-    trainer: Any = SimpleNamespace(run=train)
+    trainer: Any = SimpleNamespace(run=train, folder=SimpleNamespace(predates_plus=lambda: False))
     started = Started(mock.sentinel.no_dataset, data, Backbone(network, weights), trainer)
     with (
         mock.patch.object(method, "layer_outputs", layer_outputs),

@@ -79,7 +79,8 @@ def test_each_rules_epoch_is_kept_when_saves_are_rare(data_root, logged, tmp_pat
 
 def test_the_table_says_which_labels_each_row_used(logged):
     lines = [line for line in render_summary(support.results(logged)).splitlines() if "ERM" in line]
-    assert [line.endswith("not used") for line in lines] == [True, True, True, False, True]
+    assert [line.endswith("not used") for line in lines] == [True, True, True, False, True, True]
+    assert "label-free clusters, balanced" in lines[5]
     assert "true groups, balanced" in lines[3]
     assert lines[3].endswith("used in validation")
 

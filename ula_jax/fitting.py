@@ -1,11 +1,12 @@
 """Training and selection: all of a run that comes before the test."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 
 from ula_jax import selection
-from ula_jax.config import Settings
+from ula_jax.config.settings import PLUS_WITHOUT_RECIPE, Settings
 from ula_jax.methods import METHODS, early_stopped, gets_pretraining, ula, ula_plus
 from ula_jax.methods.method import Inputs
 from ula_jax.models.forward import Weights
@@ -13,6 +14,7 @@ from ula_jax.pretrain import PRETRAINING
 from ula_jax.selection import Judge
 from ula_jax.sharing import Shared
 from ula_jax.startup import Started
+from ula_jax.training import hosts
 from ula_jax.training.loop import Outcome
 from ula_jax.training.mesh import replicate
 from ula_jax.training.stage import Stage
@@ -34,6 +36,8 @@ class Fitting:
     """Hands the method and the selection rules what each may see, and runs their stages."""
 
     def __init__(self, started: Started, settings: Settings, shared: Shared | None = None) -> None:
+        if settings.method == "ula_plus" and hosts.on_first(started.trainer.folder.predates_plus):
+            settings = dataclasses.replace(settings, plus=PLUS_WITHOUT_RECIPE)
         self._started, self._settings, self._shared = started, settings, shared
         self._method = METHODS[settings.method]
         self._inputs: dict[bool, Inputs] = {}

@@ -52,7 +52,7 @@ def check_settings(settings: Settings) -> None:
     is_frozen_plus = settings.method == "ula_plus" and settings.finetune.freeze_backbone
     if is_frozen_plus and settings.plus.proxy == "clusters":
         raise UserError(
-            "plus.proxy=clusters needs a backbone that trains. Leave it out, or add "
+            "plus.proxy=clusters needs a backbone that trains. Leave it out or, for images, add "
             "--config.finetune.freeze_backbone=false."
         )
     check_weights(settings, bool(settings.model.weights))

@@ -24,7 +24,7 @@ _PARTS: dict[str, Fields] = {
     "no resampling": {"plus.power": 0},
     "no warps": _NO_WARPS,
 }
-_SYSTEMATIC = {
+_SYSTEMATIC: dict[str, Fields] = {
     f"{count} colours": {"data.name": "smnist", "data.colors_per_class": count} for count in (2, 5)
 }
 _WRONG_LABELS = 0.05

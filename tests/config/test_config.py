@@ -128,6 +128,7 @@ def test_a_broken_config_file(tmp_path, source, message):
     [
         ("nope", "one of these names: ccifar10, celeba, cmnist"),
         ("cmnist:x", "cmnist:paper"),
+        ("ccifar10:small:plus", "Use ccifar10:small --config.method=ula_plus"),
         ("demo:x", "no variant 'x'. Use demo or demo:plus"),
     ],
 )

@@ -1,5 +1,6 @@
 """uLA+ where it trains a backbone. tests/test_embeddings.py has its search."""
 
+import dataclasses
 import json
 
 import jax
@@ -14,12 +15,13 @@ from ula_jax import pipeline
 from ula_jax.config import load_config, settings_from
 from ula_jax.config.loading import shipped_configs
 from ula_jax.data.batching import take_rows
+from ula_jax.data.types import Examples
+from ula_jax.errors import UserError
 from ula_jax.methods import ula_plus
 from ula_jax.methods.tempered import Warped, temper
 from ula_jax.preflight import check_settings
 from ula_jax.search.space import space_of
 from ula_jax.survey.heads import Recipe
-from ula_jax.training.keeper import best_record
 
 
 @pytest.fixture
@@ -103,6 +105,9 @@ def test_a_shortcut_that_the_search_found_gets_the_recipe(run, dataset, stages, 
     assert_array_equal(stage.initial_state().params["head"]["kernel"], heads[0].params["kernel"])
     assert [isinstance(each.objective, Warped) for each in (stage, erm)] == [True, False]
     assert erm.sampling is None
+    stages.clear()
+    run("unsampled", {"method": "ula_plus", "plus.proxy": "search", "plus.power": 0})
+    assert_array_equal(stages["finetune"].objective.plain.log_prior, heads[0].task.log_prior)
 
 
 def test_an_audit_searches_even_so_and_the_run_goes_on_from_it(data_root, tmp_path):
@@ -112,9 +117,20 @@ def test_an_audit_searches_even_so_and_the_run_goes_on_from_it(data_root, tmp_pa
     assert json.loads((tmp_path / "results.json").read_text())["method"] == "ula_plus"
 
 
-def test_an_epoch_that_an_older_release_scored_otherwise_is_passed_over():
-    history = [{"epoch": 1, "validation_accuracy": 0.9}, {"epoch": 2, "validation_balanced": 0.0}]
-    assert best_record(history, "validation_balanced")["epoch"] == 2
+@pytest.mark.parametrize("is_easy", [True, False])
+def test_it_warns_if_nothing_contradicts_the_proxy(data_root, dataset, tmp_path, caplog, is_easy):
+    train = dataset.training.train
+    labels = np.zeros_like(train.labels) if is_easy else np.roll(train.labels, 1)
+    training = dataclasses.replace(dataset.training, train=Examples(train.images, labels))
+    fields = {"method": "ula_plus", "pretrain.epochs": 1, "finetune.epochs": 1}
+    given = dataclasses.replace(dataset, training=training)
+    pipeline.run(support.tiny_config(data_root, fields), tmp_path, dataset=given)
+    assert ("contradict the proxy" in caplog.text) is is_easy
+
+
+def test_another_method_does_not_get_its_settings():
+    with pytest.raises(UserError, match="For ula, use cmnist"):
+        load_config("cmnist:plus", {"method": "ula"})
 
 
 @pytest.mark.parametrize("name", shipped_configs())

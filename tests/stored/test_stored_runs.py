@@ -17,6 +17,7 @@ from ula_jax.report.summary import render_summary
 from ula_jax.search.sweep import sweep
 
 CHANGES = {"model.width": 4, "finetune.epochs": 2}
+PLUS = CHANGES | {"method": "ula_plus", "pretrain.epochs": 1}
 SWEEP = {"method": "lc", "model.width": 1, "finetune.epochs": 1, "pretrain.epochs": 1}
 
 
@@ -41,6 +42,18 @@ def test_an_unfinished_run_continues_as_it_would_have(data_root, stored, lost):
     for folder in lost:
         shutil.rmtree(stored / "checkpoints" / folder)
     pipeline.run(support.tiny_config(data_root, CHANGES), stored)
+    assert [record["loss"] for record in support.metrics(stored)] == pytest.approx(losses, rel=2e-3)
+
+
+def test_a_ula_plus_run_without_the_section_plus_continues_as_it_began(data_root, tmp_path):
+    with tarfile.open(Path(__file__).parent / "plus" / "format_1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    stored, config = tmp_path / "run", support.tiny_config(data_root, PLUS)
+    losses, before = [record["loss"] for record in support.metrics(stored)], support.results(stored)
+    assert pipeline.run(config, stored) == before
+    (stored / "results.json").unlink()
+    shutil.rmtree(stored / "checkpoints" / "finetune")
+    assert pipeline.run(config, stored)["verdict"]["kind"] == before["verdict"]["kind"]
     assert [record["loss"] for record in support.metrics(stored)] == pytest.approx(losses, rel=2e-3)
 
 

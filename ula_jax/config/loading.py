@@ -26,6 +26,7 @@ def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config
     parts = re.fullmatch(r"(.*?)(?::([\w-]*))?", spec, flags=re.DOTALL)
     assert parts is not None
     fields = {name: checked_value(name, value) for name, value in (overrides or {}).items()}
+    _check_plus(parts[1], parts[2], fields.get("method", "ula_plus"))
     if (path := _find(parts[1])).suffix.lower() == ".json":
         config = _stored_config(path, parts[2])
     else:
@@ -58,6 +59,15 @@ def shipped_configs() -> dict[str, Path]:
     # A wheel carries them inside the package; a checkout has them beside it.
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
     return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+
+
+def _check_plus(name: str, variant: str | None, method: str) -> None:
+    if variant != "plus" or Path(name.split(":")[0]).stem.lower() not in shipped_configs():
+        return
+    if re.search(r":\w+$", name):
+        raise UserError(f"A config takes one variant. Use {name} --config.method=ula_plus.")
+    if method != "ula_plus":
+        raise UserError(f"{name}:plus has the settings of ula_plus. For {method}, use {name}.")
 
 
 def _find(name_or_file: str) -> Path:

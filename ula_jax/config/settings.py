@@ -2,7 +2,7 @@
 
 The defaults are the paper's for coloured MNIST. Stored runs rely on them: a field that their
 config.json lacks is read as its default, so a new field's default has to change nothing.
-The section `plus` is the one exception: see docs/runs.md.
+A run that lacks the section `plus` trains by `PLUS_WITHOUT_RECIPE` instead.
 """
 
 import math
@@ -192,6 +192,9 @@ class PlusSettings:
     rotation: Annotated[float, _between(0, 180)] = 12.0
     zoom: Annotated[float, _between(0, 0.5)] = 0.12
     shift: Annotated[float, _between(0, 0.5)] = 0.07
+
+
+PLUS_WITHOUT_RECIPE = PlusSettings(proxy="search", power=0.0, rotation=0.0, zoom=0.0, shift=0.0)
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,11 @@ def apply_warps(images: jax.Array, warps: Warp) -> jax.Array:
 
 
 def _warp(
-    image: jax.Array, cosine: jax.Array, sine: jax.Array, down: jax.Array, right: jax.Array
+    image: jax.Array,
+    cosine: jax.Array,
+    sine: jax.Array,
+    down: jax.Array | float,
+    right: jax.Array | float,
 ) -> jax.Array:
     height, width, _ = image.shape
     middle_row, middle_column = (height - 1) / 2, (width - 1) / 2

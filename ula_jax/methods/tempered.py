@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from ula_jax.data.warp import Warp, apply_warps, sample_warps
-from ula_jax.methods.classifier import Adjustment, adjusted_finetuning
+from ula_jax.methods.classifier import Adjustment, adjusted_finetuning, varied
 from ula_jax.methods.method import Inputs
 from ula_jax.training.mesh import replicate
 from ula_jax.training.stage import Metrics, Stage
@@ -37,18 +37,20 @@ class Warped(Variation):
         return self.plain.step(state, batch._replace(inputs=apply_warps(batch.inputs, warps)), key)
 
 
-def tempered_finetuning(inputs: Inputs, bias: BiasValues) -> Stage:
+def tempered_finetuning(
+    inputs: Inputs, bias: BiasValues, unsampled_prior: np.ndarray | None = None
+) -> Stage:
+    """`unsampled_prior` is a proxy's own log p(class | bias), for when nothing is resampled."""
     plus, labels = inputs.settings.plus, np.asarray(inputs.data.train.labels)
     shape = inputs.data.num_classes, bias.width
     weights, log_prior = temper(labels, bias.train, shape, plus.power)
+    if unsampled_prior is not None and not plus.power:
+        log_prior = unsampled_prior
     adjustment = Adjustment(*replicate([bias.train, bias.validation, log_prior]))
     stage = adjusted_finetuning(inputs, adjustment)
-    largest = Warp(plus.rotation, plus.zoom, plus.shift, plus.shift)
-    return dataclasses.replace(
-        stage,
-        objective=Warped(stage.objective, largest) if any(largest) else stage.objective,
-        sampling=replicate(weights) if plus.power else None,
-    )
+    if any(largest := Warp(plus.rotation, plus.zoom, plus.shift, plus.shift)):
+        stage = varied(stage, lambda plain: Warped(plain, largest))
+    return dataclasses.replace(stage, sampling=replicate(weights) if plus.power else None)
 
 
 def temper(

@@ -11,6 +11,7 @@ from ula_jax.methods.classifier import Adjustment, adjusted_finetuning, validati
 from ula_jax.methods.method import Inputs, Method, Proxy
 from ula_jax.methods.tempered import BiasValues, tempered_finetuning
 from ula_jax.survey.clusters import cluster, probe_logits
+from ula_jax.survey.findings import LEAST_CONTRADICTIONS
 from ula_jax.survey.refit import refit_stage
 from ula_jax.survey.search import Head, Survey, survey
 from ula_jax.training import hosts
@@ -71,8 +72,15 @@ def clusters(inputs: Inputs) -> BiasValues:
 def _probe_logits(inputs: Inputs) -> np.ndarray:
     data, features = inputs.data, inputs.layers[-1]
     labels, rng = np.asarray(data.train.labels), np.random.default_rng(inputs.settings.seed)
-    with inputs.timing("search"):
-        return probe_logits(features, labels, data.num_classes, rng)
+    with inputs.timing("proxy"):
+        logits = probe_logits(features, labels, data.num_classes, rng)
+    if (count := (logits[: len(labels)].argmax(axis=1) != labels).sum()) < LEAST_CONTRADICTIONS:
+        _log.warning(
+            "Warning: %d training examples contradict the proxy, which leaves little to learn "
+            "from. With --config.plus.proxy=search, uLA+ keeps ERM in such a case.",
+            count,
+        )
+    return logits
 
 
 def _survey(inputs: Inputs) -> Survey:
@@ -90,7 +98,7 @@ def _from_head(inputs: Inputs, head: Head, recipe: FinetuneSettings) -> Stage:
         return _refit(inputs.settings, head, len(train), bias)
 
     if bias:
-        stage = tempered_finetuning(inputs, bias)
+        stage = tempered_finetuning(inputs, bias, head.task.log_prior)
     else:
         stage = adjusted_finetuning(inputs, None, recipe=recipe)
 

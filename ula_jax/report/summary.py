@@ -50,7 +50,7 @@ def rule_of(selection: Mapping[str, Any]) -> str:
 def describe_selection(selection: Mapping[str, Any]) -> tuple[str, str]:
     """What chose the epoch, and where true bias labels were used."""
     criterion, rule = selection["criterion"].replace("_", " "), rule_of(selection)
-    if rule in ("true_groups", "early_cells"):
+    if rule in ("true_groups", "early_cells", "clusters"):
         criterion = f"{RULE_NAMES[rule]}, {criterion}"
     phases = selection.get("bias_labels", ["training", "validation"])
     used = f"used in {' and '.join(phases)}" if selection["uses_bias_labels"] else "not used"

@@ -55,7 +55,11 @@ def verdict_of_survey(findings: Findings, noun: str, *, trained: bool) -> Verdic
 def verdict_of_proxy(logits: np.ndarray, labels: np.ndarray, noun: str) -> Verdict:
     grounds = _explains(len(labels), int((logits.argmax(axis=1) != labels).sum()), noun)
     headline = "This method assumes a shortcut, and does not test for one."
-    return Verdict("untested", headline, (grounds, "`ula audit` tests for one."))
+    return Verdict(
+        "untested",
+        headline,
+        (grounds, "`ula audit` tests for one, best with a backbone that has seen other data."),
+    )
 
 
 def verdict_without_proxy(title: str) -> Verdict:

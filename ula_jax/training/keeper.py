@@ -1,6 +1,5 @@
 """Which of a stage's epochs are saved, and when. The first host does it; all hosts call it."""
 
-import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -21,8 +20,8 @@ def seconds_between_saves() -> float:
 
 
 def best_record(history: History, metric: str) -> dict[str, Any]:
-    """The epoch with the highest score, the earliest of equals. An older release may lack one."""
-    return max(history, key=lambda record: record.get(metric, -math.inf))
+    """The epoch with the highest score, the earliest of equals."""
+    return max(history, key=lambda record: record[metric])
 
 
 def chosen_record(stage: Stage, history: History) -> dict[str, Any]:

@@ -204,6 +204,11 @@ class RunFolder:
         self.write_text(name, text + "\n")
         return json.loads(text)
 
+    def predates_plus(self) -> bool:
+        """Whether the run was begun by a release without the section `plus`."""
+        stored = self.read_json("config.json", ())
+        return stored is not None and "plus" not in stored
+
     def _stored_config(self) -> _Origin | None:
         stored = self.read_json("config.json", ("data_fingerprint",))
         if stored is None:
