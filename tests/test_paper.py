@@ -124,6 +124,7 @@ def test_a_correlation_has_fishers_interval():
 
 @pytest.mark.parametrize("table", RECORDED, ids=lambda path: path.stem)
 def test_the_docs_have_the_recorded_table(table):
-    name = "ula-plus.md" if table.stem.startswith("plus") else "paper.md"
+    name, count = ("ula-plus.md", 2) if table.stem.startswith("plus") else ("paper.md", 1)
     page = (support.REPOSITORY / "docs" / name).read_text(encoding="utf-8")
-    assert table.read_text(encoding="utf-8").split("\n\n")[0].strip() in page
+    blocks = table.read_text(encoding="utf-8").strip().split("\n\n")
+    assert [block for block in blocks[:count] if block not in page] == []

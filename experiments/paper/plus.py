@@ -28,16 +28,17 @@ _SYSTEMATIC: dict[str, Fields] = {
     f"{count} colours": {"data.name": "smnist", "data.colors_per_class": count} for count in (2, 5)
 }
 _WRONG_LABELS = 0.05
+_FIGURES = {"balanced": "group-balanced, %", "iid": "i.i.d., %"}
 
 
 def accuracy(bench: Bench) -> str:
     runs = _runs(bench, {"uLA+": {}}, RATIOS)
     longest = max(run["seconds"] for each in runs.values() for run in each)
-    return f"{_table(runs)}\n\nThe longest run took {longest:.0f} s."
+    return f"{_both_tests(runs)}\n\nThe longest run took {longest:.0f} s."
 
 
 def systematic(bench: Bench) -> str:
-    return _table(_runs(bench, {"uLA+": {}}, _SYSTEMATIC))
+    return _both_tests(_runs(bench, {"uLA+": {}}, _SYSTEMATIC))
 
 
 def ablation(bench: Bench) -> str:
@@ -58,7 +59,7 @@ def unsuited(bench: Bench) -> str:
         for column, (ratio, wrong) in columns.items()
         for method, (config, fields) in methods.items()
     }
-    return _table(_measured(bench, jobs))
+    return _both_tests(_measured(bench, jobs))
 
 
 def with_wrong_labels(dataset: Dataset, share: float, rng: np.random.Generator) -> Dataset:
@@ -111,10 +112,15 @@ def _measured(
     return runs
 
 
-def _table(runs: Mapping[tuple[str, str], Sequence[Row]]) -> str:
+def _both_tests(runs: Mapping[tuple[str, str], Sequence[Row]]) -> str:
+    """The second table is what debiasing costs where the shortcut still holds."""
+    return f"{_table(runs)}\n\n{_table(runs, 'iid')}"
+
+
+def _table(runs: Mapping[tuple[str, str], Sequence[Row]], figure: str = "balanced") -> str:
     def of(each: Sequence[Row]) -> str:
-        return cell(each, next(iter(each[0]["rules"])), "balanced")
+        return cell(each, next(iter(each[0]["rules"])), figure)
 
     rows, columns = (list(dict.fromkeys(titles)) for titles in zip(*runs, strict=True))
     lines = [[row, *(of(runs[row, column]) for column in columns)] for row in rows]
-    return markdown_table(["group-balanced, %", *columns], lines)
+    return markdown_table([_FIGURES[figure], *columns], lines)
