@@ -4,7 +4,7 @@ from experiments.accuracy_table import accuracy_table, table_parser
 
 
 def main() -> None:
-    parser = table_parser(__doc__, "ccifar10:small", seeds=3)
+    parser = table_parser(__doc__, "ccifar10:small", seeds=5)
     parser.add_argument("--ratios", type=float, nargs="+", default=[0.05])
     arguments = parser.parse_args()
     columns = {f"{100 * ratio:g}%": ratio for ratio in arguments.ratios}
