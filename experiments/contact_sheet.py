@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.cifar10 import CLASSES, read_cifar10
-from ula_jax.data.corruptions import CORRUPTIONS, SIDE, corrupt
+from ula_jax.data.benchmarks.cifar10 import CLASSES, read_cifar10
+from ula_jax.data.benchmarks.corruptions import CORRUPTIONS, SIDE, corrupt
 from ula_jax.data.sources import data_root
 
 TARGET = Path(__file__).parents[1] / "docs" / "images" / "corruptions.png"

@@ -14,8 +14,8 @@ from experiments.tune_cmnist import SEED, write_development_data
 from ula_jax import pipeline
 from ula_jax.config import load_config, settings_from
 from ula_jax.fitting import Fitting
-from ula_jax.startup import start
-from ula_jax.training.run_folder import RunFolder
+from ula_jax.runs.folder import RunFolder
+from ula_jax.runs.start import start
 
 
 def main() -> None:

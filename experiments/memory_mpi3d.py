@@ -19,7 +19,7 @@ import numpy as np
 from experiments import common
 from experiments.made_up import MPI3D_SHAPE, write_mpi3d
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.mpi3d import read_smpi3d
+from ula_jax.data.benchmarks.mpi3d import read_smpi3d
 
 
 def measure(root: Path) -> dict[str, Any]:

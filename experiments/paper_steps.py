@@ -16,17 +16,18 @@ import numpy as np
 from jax.sharding import AbstractMesh, Mesh
 
 from ula_jax.config import Settings
-from ula_jax.data import celeba, mpi3d
 from ula_jax.data.batching import count_rows
+from ula_jax.data.benchmarks import celeba, mpi3d
 from ula_jax.data.types import AS_STORED, Framing
+from ula_jax.features import extract as features
 from ula_jax.fitting import Fitting
 from ula_jax.methods import METHODS, method, ula, ula_plus
 from ula_jax.models.backbones import Backbone, build_network, computing_in, weights_source
 from ula_jax.models.forward import Weights, initialize
-from ula_jax.startup import Started
-from ula_jax.survey.heads import Recipe, Task, scaling_of
-from ula_jax.survey.search import Head
-from ula_jax.training import epoch, features, feed, mesh, resident
+from ula_jax.runs.start import Started
+from ula_jax.shortcuts.heads import Recipe, Task, scaling_of
+from ula_jax.shortcuts.search import Head
+from ula_jax.training import epoch, feed, mesh, resident
 from ula_jax.training.feed import Streamed, blank_example, is_streamed
 from ula_jax.training.loop import Outcome
 from ula_jax.training.resident import ResidentData, Split

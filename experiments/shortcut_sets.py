@@ -16,9 +16,9 @@ from PIL import Image
 from scipy import ndimage
 
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.cifar10 import CLASSES, read_cifar10
-from ula_jax.data.colored import Digits, hold_out, paint
-from ula_jax.data.corruptions import CORRUPTIONS, corrupt
+from ula_jax.data.benchmarks.cifar10 import CLASSES, read_cifar10
+from ula_jax.data.benchmarks.colored import Digits, hold_out, paint
+from ula_jax.data.benchmarks.corruptions import CORRUPTIONS, corrupt
 from ula_jax.data.sources import data_root, read_digits
 
 FIRST_DEVELOPMENT_SEED = 100

@@ -24,9 +24,9 @@ from experiments.speed import seconds
 from ula_jax.config.settings import DataSettings, ModelSettings
 from ula_jax.data.own import read_for_prediction
 from ula_jax.data.types import AS_STORED
+from ula_jax.features.extract import layer_outputs
 from ula_jax.models.backbones import load_backbone, weights_source
 from ula_jax.models.normalization import PIXEL_MEAN, PIXEL_STD
-from ula_jax.training.features import layer_outputs
 from ula_jax.training.feed import Streamed
 
 # The images in a round, for each side in pixels: two or three seconds' worth on two cores.

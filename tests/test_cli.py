@@ -70,7 +70,8 @@ def test_without_a_workdir_each_setting_has_its_own_folder(data_root, tmp_path, 
 def test_ctrl_c_stops_the_run_even_where_exceptions_are_swallowed(data_root, tmp_path):
     code = """
 import signal, sys
-from ula_jax import cli, startup
+from ula_jax import cli
+from ula_jax.runs import start as startup
 
 class Finalizer:
     def __del__(self):

@@ -14,8 +14,8 @@ from tests import support
 from tests.layouts import own
 from tests.layouts.weights import write_weights
 from ula_jax.cli import main
+from ula_jax.features import extract as features
 from ula_jax.models.resnet import resnet18
-from ula_jax.training import features
 
 CLASSES = ("007", "=dög")
 

@@ -14,7 +14,7 @@ from experiments.paper.validation import correlation
 from tests import support
 from ula_jax.config import settings_from
 from ula_jax.data.sources import load_dataset
-from ula_jax.training.run_folder import RunFolder
+from ula_jax.runs.folder import RunFolder
 
 RECORDED = sorted((RESULTS / "paper").glob("*.md"))
 

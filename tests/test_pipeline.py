@@ -4,8 +4,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests import reference, support
-from ula_jax import pipeline, startup
+from ula_jax import pipeline
 from ula_jax.errors import UserError
+from ula_jax.runs import start as startup
 from ula_jax.training import keeper, loop
 
 

@@ -5,7 +5,7 @@ from tests import reference, support
 from ula_jax import pipeline
 from ula_jax.config.settings import SELECTION_RULES
 from ula_jax.report.summary import describe_selection, render_summary
-from ula_jax.survey.clusters import cluster, probe_logits
+from ula_jax.shortcuts.clusters import cluster, probe_logits
 from ula_jax.training import keeper
 
 EVERY_RULE = {"method": "erm", "selection.also": ", ".join(SELECTION_RULES)}

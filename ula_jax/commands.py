@@ -19,11 +19,11 @@ from ula_jax.model import load
 from ula_jax.report.files import write_report
 from ula_jax.report.spreadsheet import csv_text
 from ula_jax.report.summary import render_scores, render_summary, render_verdict
+from ula_jax.runs.folder import RunFolder, default_workdir
 from ula_jax.search.repeats import repeat
 from ula_jax.search.tables import render_ranking, render_repeats
 from ula_jax.storage.places import Place, make_folder, place, same_file
 from ula_jax.training import hosts
-from ula_jax.training.run_folder import RunFolder, default_workdir
 
 _log = logging.getLogger(__name__)
 _PREDICTION_COLUMNS = ("path", "prediction", "confidence")

@@ -6,9 +6,9 @@ import numpy as np
 
 from ula_jax.data.images import LazyImages
 from ula_jax.data.types import AS_STORED, UNKNOWN_BIAS, EvaluationData, Framing
+from ula_jax.features.extract import class_logits
 from ula_jax.models import Classifier
 from ula_jax.models.forward import Weights
-from ula_jax.training.features import class_logits
 from ula_jax.training.feed import Streamed
 from ula_jax.training.mesh import replicate
 from ula_jax.training.stage import Params

@@ -9,7 +9,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 from safetensors.numpy import save
 
-from ula_jax.data.augment import central_view
+from ula_jax.data.augment.views import central_view
 from ula_jax.data.types import AS_STORED, Framing
 from ula_jax.models import Classifier, resnet18, resnet50
 from ula_jax.models.forward import Weights, apply_frozen

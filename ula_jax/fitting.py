@@ -11,9 +11,9 @@ from ula_jax.methods import METHODS, early_stopped, gets_pretraining, ula, ula_p
 from ula_jax.methods.method import Inputs
 from ula_jax.models.forward import Weights
 from ula_jax.pretrain import PRETRAINING
+from ula_jax.runs.reuse import Shared
+from ula_jax.runs.start import Started
 from ula_jax.selection import Judge
-from ula_jax.sharing import Shared
-from ula_jax.startup import Started
 from ula_jax.training import hosts
 from ula_jax.training.loop import Outcome
 from ula_jax.training.mesh import replicate

@@ -14,23 +14,23 @@ from scipy.special import softmax
 
 from ula_jax.config import settings_from
 from ula_jax.config.settings import ModelSettings, Settings
-from ula_jax.data.augment import central_view
+from ula_jax.data.augment.views import central_view
 from ula_jax.data.images import LazyImages
 from ula_jax.data.own import as_pixels
 from ula_jax.data.sources import load_dataset
 from ula_jax.data.types import Framing
 from ula_jax.errors import UserError
+from ula_jax.features.extract import class_logits, inference_batch_size
 from ula_jax.methods import METHODS, gets_pretraining
 from ula_jax.models import Classifier, Twin
 from ula_jax.models.backbones import build_network, load_backbone
 from ula_jax.models.forward import Weights, initialize
 from ula_jax.models.stored import read_stored_weights, weights_as_bytes
+from ula_jax.runs.folder import BACKBONE_COPY, RunFolder
 from ula_jax.storage.places import Place, readable
 from ula_jax.training.checkpoints import Checkpoints
-from ula_jax.training.features import class_logits, inference_batch_size
 from ula_jax.training.feed import Streamed
 from ula_jax.training.mesh import replicate
-from ula_jax.training.run_folder import BACKBONE_COPY, RunFolder
 
 _READERS = 8
 

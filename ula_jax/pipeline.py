@@ -28,14 +28,14 @@ from ula_jax.models.forward import Weights
 from ula_jax.report.files import write_evidence, write_report
 from ula_jax.report.observations import Observations
 from ula_jax.report.observing import observe
-from ula_jax.sharing import Shared
-from ula_jax.startup import Started, checked_settings, earlier_results, start
+from ula_jax.runs.folder import RunFolder
+from ula_jax.runs.reuse import Shared
+from ula_jax.runs.start import Started, checked_settings, earlier_results, start
 from ula_jax.training import hosts
 from ula_jax.training.hardware import resolve_precision
 from ula_jax.training.keeper import best_record
 from ula_jax.training.loop import Trainer
 from ula_jax.training.mesh import describe_devices
-from ula_jax.training.run_folder import RunFolder
 from ula_jax.training.stage import Stage
 
 

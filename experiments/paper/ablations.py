@@ -17,8 +17,8 @@ from ula_jax.config import settings_from
 from ula_jax.data.sources import load_dataset
 from ula_jax.evaluation import evaluate
 from ula_jax.models.forward import Weights
+from ula_jax.runs.folder import RunFolder
 from ula_jax.training.checkpoints import Checkpoints
-from ula_jax.training.run_folder import RunFolder
 
 _REGIMES = {
     "from scratch": {"finetune.start": "scratch", "finetune.freeze_backbone": False},

@@ -17,10 +17,10 @@ from ula_jax.fitting import Fitting
 from ula_jax.groups import group_accuracy, soft_confusion
 from ula_jax.methods.method import Inputs
 from ula_jax.methods.ula import proxy_logits
-from ula_jax.sharing import Shared
-from ula_jax.startup import start
+from ula_jax.runs.folder import RunFolder
+from ula_jax.runs.reuse import Shared
+from ula_jax.runs.start import start
 from ula_jax.training.resident import ResidentData, to_device
-from ula_jax.training.run_folder import RunFolder
 
 _COLUMNS = ("class, validation", "class, test", "bias, validation", "bias, test")
 

@@ -13,11 +13,11 @@ from ula_jax.evaluation import evaluate
 from ula_jax.fitting import Fitting
 from ula_jax.models import Classifier
 from ula_jax.report.summary import RULE_NAMES
+from ula_jax.runs.folder import RunFolder
+from ula_jax.runs.reuse import Shared
+from ula_jax.runs.start import claim, prepare
 from ula_jax.search.folder import SweepFolder
 from ula_jax.search.sweep import sweep
-from ula_jax.sharing import Shared
-from ula_jax.startup import claim, prepare
-from ula_jax.training.run_folder import RunFolder
 
 _RULES = ("clusters", "cells", "accuracy", "true_groups")
 

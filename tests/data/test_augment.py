@@ -9,7 +9,8 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from ula_jax.config.settings import NO_AUGMENTATION, AugmentSettings
-from ula_jax.data.augment import (
+from ula_jax.data.augment.photometric import BRIGHTNESS, Jitter
+from ula_jax.data.augment.views import (
     Effects,
     Views,
     apply_views,
@@ -18,7 +19,6 @@ from ula_jax.data.augment import (
     sample_effects,
     sample_views,
 )
-from ula_jax.data.photometric import BRIGHTNESS, Jitter
 from ula_jax.data.types import AS_STORED, Framing
 
 HEIGHT, WIDTH = 20, 28

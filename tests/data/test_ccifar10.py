@@ -6,9 +6,9 @@ import pytest
 
 from tests.layouts.cifar import cifar10_splits
 from ula_jax.config.settings import DataSettings
-from ula_jax.data import ccifar10
-from ula_jax.data.ccifar10 import corrupted_cifar10
-from ula_jax.data.colored import Digits
+from ula_jax.data.benchmarks import ccifar10
+from ula_jax.data.benchmarks.ccifar10 import corrupted_cifar10
+from ula_jax.data.benchmarks.colored import Digits
 from ula_jax.errors import UserError
 
 SPLITS = cifar10_splits()

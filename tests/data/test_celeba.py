@@ -3,7 +3,7 @@ import pytest
 
 from tests.layouts.photos import painted, write_celeba
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.celeba import has_celeba, read_celeba, stored_size
+from ula_jax.data.benchmarks.celeba import has_celeba, read_celeba, stored_size
 from ula_jax.data.types import Framing
 from ula_jax.errors import UserError
 

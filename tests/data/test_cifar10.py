@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from tests.layouts import cifar
-from ula_jax.data import cifar10
-from ula_jax.data.cifar10 import has_cifar10, read_cifar10
+from ula_jax.data.benchmarks import cifar10
+from ula_jax.data.benchmarks.cifar10 import has_cifar10, read_cifar10
 from ula_jax.errors import UserError
 
 SPLITS = cifar.cifar10_splits()

@@ -4,7 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from ula_jax.data.colored import COLORS, Digits, biased_colors, colored_digits, paint, unbiased
+from ula_jax.data.benchmarks.colored import (
+    COLORS,
+    Digits,
+    biased_colors,
+    colored_digits,
+    paint,
+    unbiased,
+)
 from ula_jax.errors import UserError
 
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.layouts.cifar import cifar10_splits
-from ula_jax.data import corruptions
-from ula_jax.data.corruptions import CORRUPTIONS, corrupt, motion_blur, plasma
+from ula_jax.data.benchmarks import corruptions
+from ula_jax.data.benchmarks.corruptions import CORRUPTIONS, corrupt, motion_blur, plasma
 from ula_jax.errors import UserError
 
 NAMES = [corruption.__name__ for corruption in CORRUPTIONS]

@@ -5,7 +5,7 @@ import pytest
 
 from tests.layouts.photos import painted, write_dfa
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.dfa import has_dfa, read_dfa
+from ula_jax.data.benchmarks.dfa import has_dfa, read_dfa
 from ula_jax.errors import UserError
 
 

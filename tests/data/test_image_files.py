@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ula_jax.data.image_files import decode, image_files
+from ula_jax.data.benchmarks.image_files import decode, image_files
 from ula_jax.errors import UserError
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests import support
 from ula_jax.config.settings import DataSettings
-from ula_jax.data import idx, mnist
+from ula_jax.data.benchmarks import idx, mnist
 from ula_jax.data.sources import data_root
 from ula_jax.errors import UserError
 

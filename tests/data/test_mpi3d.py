@@ -8,8 +8,8 @@ import pytest
 
 from tests.layouts.mpi3d import draw, write_mpi3d, write_split_files
 from ula_jax.config.settings import DataSettings
-from ula_jax.data import npz
-from ula_jax.data.mpi3d import read_smpi3d
+from ula_jax.data.benchmarks import npz
+from ula_jax.data.benchmarks.mpi3d import read_smpi3d
 from ula_jax.errors import UserError
 
 

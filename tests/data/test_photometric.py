@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageEnhance
 from scipy.stats import chisquare, kstest, uniform
 
-from ula_jax.data.photometric import (
+from ula_jax.data.augment.photometric import (
     HUE,
     NO_JITTER,
     Jitter,

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.colored import COLORS, Digits
-from ula_jax.data.smnist import systematic_digits
-from ula_jax.data.systematic import seen_groups, systematic_splits
+from ula_jax.data.benchmarks.colored import COLORS, Digits
+from ula_jax.data.benchmarks.smnist import systematic_digits
+from ula_jax.data.benchmarks.systematic import seen_groups, systematic_splits
 from ula_jax.errors import UserError
 
 SEEDS = st.integers(0, 2**32 - 1)

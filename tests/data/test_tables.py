@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ula_jax.data.tables import read_table, require_same_images, splits
+from ula_jax.data.benchmarks.tables import read_table, require_same_images, splits
 from ula_jax.errors import UserError
 
 COLUMNS = {"Bald": (-1, 1), "Male": (-1, 1)}

@@ -12,7 +12,7 @@ from PIL import Image
 from tests import support
 from tests.layouts.tfds import VERSIONS, examples, write_tfds
 from ula_jax.config.settings import DataSettings
-from ula_jax.data import tfds
+from ula_jax.data.benchmarks import tfds
 from ula_jax.data.types import Framing
 from ula_jax.errors import UserError
 
@@ -138,7 +138,7 @@ _ALONE = """
 import os, sys
 from pathlib import Path
 from ula_jax.config.settings import DataSettings
-from ula_jax.data import tfds
+from ula_jax.data.benchmarks import tfds
 
 def refuse(what):
     print(what, file=sys.stderr, flush=True)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import ndimage
 
-from ula_jax.data.warp import Warp, apply_warps, sample_warps
+from ula_jax.data.augment.warp import Warp, apply_warps, sample_warps
 
 IMAGE = np.random.default_rng(0).integers(40, 200, (8, 12, 3), dtype=np.uint8)
 

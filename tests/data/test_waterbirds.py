@@ -3,8 +3,8 @@ import pytest
 
 from tests.layouts.photos import painted, write_waterbirds
 from ula_jax.config.settings import DataSettings
+from ula_jax.data.benchmarks.waterbirds import read_waterbirds
 from ula_jax.data.types import Framing
-from ula_jax.data.waterbirds import read_waterbirds
 from ula_jax.errors import UserError
 
 ARCHIVE = "waterbird_complete95_forest2water2"

@@ -8,8 +8,8 @@ import tarfile
 import numpy as np
 from PIL import Image
 
-from ula_jax.data.cifar10 import CLASSES
-from ula_jax.data.colored import Digits
+from ula_jax.data.benchmarks.cifar10 import CLASSES
+from ula_jax.data.benchmarks.colored import Digits
 
 ARCHIVES = {
     "binary.tar": ("cifar-10-binary.tar.gz", "w:gz"),

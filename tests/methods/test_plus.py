@@ -19,9 +19,9 @@ from ula_jax.data.types import Examples
 from ula_jax.errors import UserError
 from ula_jax.methods import ula_plus
 from ula_jax.methods.tempered import Warped, temper
-from ula_jax.preflight import check_settings
+from ula_jax.runs.preflight import check_settings
 from ula_jax.search.space import space_of
-from ula_jax.survey.heads import Recipe
+from ula_jax.shortcuts.heads import Recipe
 
 
 @pytest.fixture

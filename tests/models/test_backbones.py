@@ -14,7 +14,7 @@ from ula_jax.errors import UserError
 from ula_jax.models import dinov2_small, resnet18, resnet50
 from ula_jax.models.backbones import build_network, load_backbone, weights_source
 from ula_jax.models.forward import apply_frozen, apply_training, initialize
-from ula_jax.training.run_folder import RunFolder
+from ula_jax.runs.folder import RunFolder
 
 OWN_MODULE = """
 import flax.linen as nn

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests import reference
 from ula_jax.config.settings import PretrainSettings
-from ula_jax.data.augment import augment
+from ula_jax.data.augment.views import augment
 from ula_jax.models import MLP
 from ula_jax.pretrain.moco import MoCo, enqueue, moco_stage
 from ula_jax.training.resident import ResidentData, Split

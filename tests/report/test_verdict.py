@@ -1,7 +1,7 @@
 import pytest
 
 from ula_jax.report.verdict import verdict_of_survey
-from ula_jax.survey.findings import Findings
+from ula_jax.shortcuts.findings import Findings
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,10 @@ import pytest
 
 from tests import reference, support
 from tests.training.test_resume import KILLED_AT
-from ula_jax import cli, fitting, pipeline, startup
+from ula_jax import cli, fitting, pipeline
 from ula_jax.errors import UserError
 from ula_jax.methods import method
+from ula_jax.runs import start as startup
 from ula_jax.search.sweep import sweep
 
 SHORT = support.SHORT_SWEEP

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.ccifar10 import corrupted_cifar10
-from ula_jax.data.cifar10 import has_cifar10, read_cifar10
+from ula_jax.data.benchmarks.ccifar10 import corrupted_cifar10
+from ula_jax.data.benchmarks.cifar10 import has_cifar10, read_cifar10
 from ula_jax.data.sources import data_root
 
 pytestmark = pytest.mark.second_tier

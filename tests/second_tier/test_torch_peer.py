@@ -7,7 +7,7 @@ from flax.traverse_util import flatten_dict
 from numpy.testing import assert_allclose
 
 from ula_jax.config import load_config, settings_from
-from ula_jax.data.augment import augment, sample_views
+from ula_jax.data.augment.views import augment, sample_views
 from ula_jax.methods.classifier import Adjustment, classifier_stage
 from ula_jax.models import MLP, resnet18
 from ula_jax.models.forward import apply_training, initialize

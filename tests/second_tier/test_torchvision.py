@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 from scipy.stats import ks_2samp
 
 from ula_jax.config.settings import AugmentSettings
-from ula_jax.data.augment import (
+from ula_jax.data.augment.photometric import NO_JITTER, Jitter, apply_jitter, solarize, to_grey
+from ula_jax.data.augment.views import (
     Effects,
     Views,
     apply_views,
@@ -18,7 +19,6 @@ from ula_jax.data.augment import (
     sample_effects,
     sample_views,
 )
-from ula_jax.data.photometric import NO_JITTER, Jitter, apply_jitter, solarize, to_grey
 from ula_jax.data.types import Framing
 
 pytestmark = pytest.mark.second_tier

@@ -46,7 +46,8 @@ print("NOTES", json.dumps(notes))
 SIGNALLED = """
 import os, sys
 from ula_jax.cli import train_main
-from ula_jax.training import progress, stopping
+from ula_jax.training import progress
+from ula_jax.training import stopping
 
 def signal_midway(self, share):
     if (self._stage.name, self._epochs_done, share) == ("pretrain", 1, 3 / 15):

@@ -10,21 +10,21 @@ import numpy as np
 import platformdirs
 
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.ccifar10 import corrupted_cifar10
-from ula_jax.data.celeba import has_celeba, read_celeba
-from ula_jax.data.cifar10 import has_cifar10, read_cifar10
-from ula_jax.data.colored import Digits, colored_digits
-from ula_jax.data.demo import read_demo_digits
-from ula_jax.data.dfa import has_dfa, read_dfa
+from ula_jax.data.benchmarks.ccifar10 import corrupted_cifar10
+from ula_jax.data.benchmarks.celeba import has_celeba, read_celeba
+from ula_jax.data.benchmarks.cifar10 import has_cifar10, read_cifar10
+from ula_jax.data.benchmarks.colored import Digits, colored_digits
+from ula_jax.data.benchmarks.demo import read_demo_digits
+from ula_jax.data.benchmarks.dfa import has_dfa, read_dfa
+from ula_jax.data.benchmarks.mnist import has_mnist, read_mnist
+from ula_jax.data.benchmarks.mpi3d import read_smpi3d
+from ula_jax.data.benchmarks.smnist import systematic_digits
+from ula_jax.data.benchmarks.subsets import at_most
+from ula_jax.data.benchmarks.tfds import has_tfds, read_tfds_arrays, read_tfds_celeba
+from ula_jax.data.benchmarks.waterbirds import read_waterbirds
 from ula_jax.data.mirror import benchmark_copy, naming_the_bucket, own_copy
-from ula_jax.data.mnist import has_mnist, read_mnist
-from ula_jax.data.mpi3d import read_smpi3d
 from ula_jax.data.own import full_fingerprint, read_own
-from ula_jax.data.smnist import systematic_digits
-from ula_jax.data.subsets import at_most
-from ula_jax.data.tfds import has_tfds, read_tfds_arrays, read_tfds_celeba
 from ula_jax.data.types import Dataset
-from ula_jax.data.waterbirds import read_waterbirds
 from ula_jax.errors import UserError
 from ula_jax.storage.places import Place, place
 

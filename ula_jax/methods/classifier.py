@@ -11,12 +11,12 @@ import numpy as np
 
 from ula_jax.config.settings import AugmentSettings, FinetuneSettings
 from ula_jax.data.batching import batch_shape
+from ula_jax.features.extract import is_cached
 from ula_jax.groups import group_accuracy
 from ula_jax.methods.method import Inputs
 from ula_jax.models import Classifier
 from ula_jax.models.forward import Weights
 from ula_jax.training.epoch import loops_quickly
-from ula_jax.training.features import is_cached
 from ula_jax.training.feed import blank_example, is_streamed
 from ula_jax.training.inference import accuracy, predictions
 from ula_jax.training.mesh import replicate

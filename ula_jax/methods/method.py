@@ -12,9 +12,9 @@ import numpy as np
 
 from ula_jax.config.settings import Settings
 from ula_jax.data.types import BiasLabels
+from ula_jax.features.extract import layer_outputs
 from ula_jax.models.forward import Weights
-from ula_jax.survey.search import Survey
-from ula_jax.training.features import layer_outputs
+from ula_jax.shortcuts.search import Survey
 from ula_jax.training.loop import Outcome
 from ula_jax.training.mesh import replicate
 from ula_jax.training.resident import ResidentData, Split

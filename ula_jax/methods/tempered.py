@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from ula_jax.data.warp import Warp, apply_warps, sample_warps
+from ula_jax.data.augment.warp import Warp, apply_warps, sample_warps
 from ula_jax.methods.classifier import Adjustment, adjusted_finetuning, varied
 from ula_jax.methods.method import Inputs
 from ula_jax.training.mesh import replicate

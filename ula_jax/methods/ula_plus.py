@@ -10,10 +10,10 @@ from ula_jax.config.settings import FinetuneSettings, Settings
 from ula_jax.methods.classifier import Adjustment, adjusted_finetuning, validation_scores
 from ula_jax.methods.method import Inputs, Method, Proxy
 from ula_jax.methods.tempered import BiasValues, tempered_finetuning
-from ula_jax.survey.clusters import cluster, probe_logits
-from ula_jax.survey.findings import LEAST_CONTRADICTIONS
-from ula_jax.survey.refit import refit_stage
-from ula_jax.survey.search import Head, Survey, survey
+from ula_jax.shortcuts.clusters import cluster, probe_logits
+from ula_jax.shortcuts.findings import LEAST_CONTRADICTIONS
+from ula_jax.shortcuts.refit import refit_stage
+from ula_jax.shortcuts.search import Head, Survey, survey
 from ula_jax.training import hosts
 from ula_jax.training.mesh import replicate
 from ula_jax.training.stage import Metrics, Params, SplitName, Stage

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from ula_jax.config.settings import AugmentSettings, PretrainSettings
-from ula_jax.data.augment import augment, central_view
+from ula_jax.data.augment.views import augment, central_view
 from ula_jax.data.batching import batch_shape
 from ula_jax.data.types import Framing
 from ula_jax.models import Classifier

@@ -9,7 +9,7 @@ from ula_jax.data.types import UNKNOWN_BIAS, Catalog, Dataset
 from ula_jax.report.names import encodable
 from ula_jax.report.observations import Observations
 from ula_jax.report.thumbnails import thumbnail
-from ula_jax.training.run_folder import FORMAT
+from ula_jax.runs.folder import FORMAT
 
 CELLS_HEADER = ("path", "split", "label", "proxy", "cell", "score")
 MAX_CELLS = 1000

@@ -9,8 +9,8 @@ from ula_jax.report.evidence import cell_rows, gather
 from ula_jax.report.observations import Observations
 from ula_jax.report.page import render_audit, render_page
 from ula_jax.report.spreadsheet import csv_text
+from ula_jax.runs.folder import RunFolder
 from ula_jax.storage.places import Place
-from ula_jax.training.run_folder import RunFolder
 
 
 def write_evidence(

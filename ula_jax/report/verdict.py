@@ -3,7 +3,7 @@
 import numpy as np
 
 from ula_jax.report.observations import Verdict
-from ula_jax.survey.findings import (
+from ula_jax.shortcuts.findings import (
     LEAST_CONTRADICTING_SHARE,
     LEAST_FIRM_CONTRADICTIONS,
     LEAST_PER_CLASS,

@@ -11,8 +11,8 @@ from ula_jax.config import Settings
 from ula_jax.config.identity import deciding_fields
 from ula_jax.errors import UserError
 from ula_jax.report.spreadsheet import csv_text
+from ula_jax.runs.folder import RunFolder
 from ula_jax.storage.places import place
-from ula_jax.training.run_folder import RunFolder
 
 _RECORD = "sweep.json"
 _PLAN = ("study", "fields", "space", "sampler", "in_database")

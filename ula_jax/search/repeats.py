@@ -11,9 +11,9 @@ from ula_jax import pipeline
 from ula_jax.config.parsing import changed, config_of, settings_from
 from ula_jax.errors import UserError
 from ula_jax.report.summary import describe_selection, tested_models
+from ula_jax.runs.folder import RunFolder
 from ula_jax.storage.places import make_folder, place
 from ula_jax.training import hosts
-from ula_jax.training.run_folder import RunFolder
 
 
 def repeat(

@@ -14,7 +14,7 @@ from ula_jax.config.ranges import Span
 from ula_jax.config.settings import Settings
 from ula_jax.errors import UserError
 from ula_jax.methods import METHODS
-from ula_jax.preflight import check_settings
+from ula_jax.runs.preflight import check_settings
 
 _log = logging.getLogger(__name__)
 SAMPLERS = {"random": optuna.samplers.RandomSampler, "tpe": optuna.samplers.TPESampler}

@@ -17,14 +17,14 @@ from ula_jax.config.parsing import changed, config_of, settings_from
 from ula_jax.config.settings import HostSettings, Settings
 from ula_jax.data.sources import title_of
 from ula_jax.errors import UserError
+from ula_jax.runs.folder import default_workdir
+from ula_jax.runs.reuse import Shared
+from ula_jax.runs.start import checked_settings, prepare
 from ula_jax.search.folder import SweepFolder
 from ula_jax.search.repeats import repeat
 from ula_jax.search.space import SAMPLERS, Space, draw, space_as_text, space_of
 from ula_jax.search.study import open_trials, opened, storage_url
 from ula_jax.search.worker import Worker, ranking, ranking_rule
-from ula_jax.sharing import Shared
-from ula_jax.startup import checked_settings, prepare
-from ula_jax.training.run_folder import default_workdir
 
 _log = logging.getLogger(__name__)
 _MOST_TRIALS = 10_000

@@ -14,12 +14,12 @@ from ula_jax.config.parsing import changed
 from ula_jax.config.settings import Settings
 from ula_jax.errors import DivergedError, UserError
 from ula_jax.fitting import Fitting
+from ula_jax.runs.folder import RunFolder
+from ula_jax.runs.reuse import Shared
+from ula_jax.runs.start import Prepared, claim
 from ula_jax.search.folder import SweepFolder
 from ula_jax.selection import Judge
-from ula_jax.sharing import Shared
-from ula_jax.startup import Prepared, claim
 from ula_jax.training.keeper import best_record
-from ula_jax.training.run_folder import RunFolder
 
 _log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ula_jax.data.augment import central_view
+from ula_jax.data.augment.views import central_view
 from ula_jax.data.types import AS_STORED, Framing
 from ula_jax.models.forward import Weights, apply_frozen
 from ula_jax.training.feed import Streamed, batches

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from ula_jax.runs.folder import RunFolder
 from ula_jax.training import hosts
 from ula_jax.training.checkpoints import Checkpoints, History, Midway
 from ula_jax.training.mesh import replicate
-from ula_jax.training.run_folder import RunFolder
 from ula_jax.training.stage import Stage
 
 

@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 
 from ula_jax.errors import DivergedError, Preempted
+from ula_jax.runs.folder import RunFolder
 from ula_jax.training.checkpoints import History, Midway
 from ula_jax.training.epoch import EpochRunner, Position
 from ula_jax.training.keeper import Keeper, chosen_record
 from ula_jax.training.mesh import replicate
 from ula_jax.training.progress import Progress
-from ula_jax.training.run_folder import RunFolder
 from ula_jax.training.stage import Params, Stage
 from ula_jax.training.stopping import StopRequested, deferring_sigterm
 

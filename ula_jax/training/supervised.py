@@ -14,7 +14,7 @@ import optax
 from flax import struct
 
 from ula_jax.config.settings import NO_AUGMENTATION, AugmentSettings
-from ula_jax.data.augment import augment, central_view
+from ula_jax.data.augment.views import augment, central_view
 from ula_jax.data.types import AS_STORED, Framing
 from ula_jax.losses import logit_adjusted_loss
 from ula_jax.models import Classifier

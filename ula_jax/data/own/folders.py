@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ula_jax.data.image_files import matching
+from ula_jax.data.benchmarks.image_files import matching
 from ula_jax.data.own.listing import TRAIN, Listing, Row
 from ula_jax.data.own.names import folded, split_of
 from ula_jax.data.own.tree import images_under, subfolders

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from ula_jax.data.image_files import entries
+from ula_jax.data.benchmarks.image_files import entries
 from ula_jax.data.own.formats import is_image, is_note
 from ula_jax.data.own.names import path_order
 from ula_jax.data.own.wording import counted, some

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ula_jax.survey.findings import judge, log_prior, try_head
+from ula_jax.shortcuts.findings import judge, log_prior, try_head
 
 LABELS = np.array([0, 0, 0, 0, 1, 1])
 # Margins of 4, 4, 2 and 6 where it is right, and of 3 and 0.5 where it is wrong.

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from scipy.cluster.vq import kmeans2, vq
 
-from ula_jax.survey.heads import Recipe, Task, fit, scaling_of
+from ula_jax.shortcuts.heads import Recipe, Task, fit, scaling_of
 
 _PROBE = Recipe(penalty=0.01)
 _ROUNDS, _MOST_FITTED = 30, 50_000

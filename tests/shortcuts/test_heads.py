@@ -3,8 +3,8 @@ import pytest
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from ula_jax.survey.findings import log_prior
-from ula_jax.survey.heads import Recipe, Task, fit, held_out_logits, scaling_of
+from ula_jax.shortcuts.findings import log_prior
+from ula_jax.shortcuts.heads import Recipe, Task, fit, held_out_logits, scaling_of
 
 RECIPES = [Recipe(0.3), Recipe(1.0, eta=1.0), Recipe(0.3, eta=0.65, power=0.5)]
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.colored import COLORS, Digits, hold_out, paint, unbiased
-from ula_jax.data.subsets import at_most
-from ula_jax.data.systematic import seen_groups
+from ula_jax.data.benchmarks.colored import COLORS, Digits, hold_out, paint, unbiased
+from ula_jax.data.benchmarks.subsets import at_most
+from ula_jax.data.benchmarks.systematic import seen_groups
 from ula_jax.data.types import BiasLabels, Dataset, TrainingData
 
 

@@ -5,10 +5,10 @@ import hashlib
 import numpy as np
 
 from ula_jax.config.settings import DataSettings
+from ula_jax.data.benchmarks.colored import Digits, biased_colors, hold_out, unbiased_colors
+from ula_jax.data.benchmarks.corruptions import CORRUPTIONS, corrupt
+from ula_jax.data.benchmarks.subsets import at_most
 from ula_jax.data.cache import cached_arrays
-from ula_jax.data.colored import Digits, biased_colors, hold_out, unbiased_colors
-from ula_jax.data.corruptions import CORRUPTIONS, corrupt
-from ula_jax.data.subsets import at_most
 from ula_jax.data.types import BiasLabels, Dataset, EvaluationData, Examples, TrainingData
 
 _FORMAT_VERSION = 1  # Raise it with any change to the generated data.

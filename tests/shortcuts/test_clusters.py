@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from ula_jax.survey.clusters import cluster, probe_logits
+from ula_jax.shortcuts.clusters import cluster, probe_logits
 
 
 def purity(groups, cue):

@@ -6,9 +6,9 @@ from pathlib import Path
 import filelock
 import numpy as np
 
+from ula_jax.runs.folder import RunFolder
 from ula_jax.training.checkpoints import Checkpoints
 from ula_jax.training.loop import Outcome, Trainer
-from ula_jax.training.run_folder import RunFolder
 from ula_jax.training.stage import Stage
 
 _MOST_FEATURE_BYTES = 4 * 2**30

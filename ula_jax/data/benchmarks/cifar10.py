@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from ula_jax.data.benchmarks.colored import Digits
+from ula_jax.data.benchmarks.image_files import decode
 from ula_jax.data.cache import cached_arrays
-from ula_jax.data.colored import Digits
-from ula_jax.data.image_files import decode
 from ula_jax.errors import UserError
 
 CLASSES = (

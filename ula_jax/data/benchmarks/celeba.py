@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.image_files import assemble, image_files, locate
-from ula_jax.data.tables import read_table, require_same_images, splits
+from ula_jax.data.benchmarks.image_files import assemble, image_files, locate
+from ula_jax.data.benchmarks.tables import read_table, require_same_images, splits
 from ula_jax.data.types import Dataset, Framing
 from ula_jax.errors import UserError
 

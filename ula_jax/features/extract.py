@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ula_jax.data.augment import central_view
-from ula_jax.data.feature_cache import feature_cache
+from ula_jax.data.augment.views import central_view
 from ula_jax.data.types import Framing
+from ula_jax.features.cache import feature_cache
 from ula_jax.models import Classifier
 from ula_jax.models.forward import Weights
 from ula_jax.models.summaries import layer_features, prepare_kernels

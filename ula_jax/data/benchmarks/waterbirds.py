@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.image_files import assemble, entries, image_files, locate, matching
-from ula_jax.data.tables import Table, read_table, splits
+from ula_jax.data.benchmarks.image_files import assemble, entries, image_files, locate, matching
+from ula_jax.data.benchmarks.tables import Table, read_table, splits
 from ula_jax.data.types import Dataset, Framing
 from ula_jax.errors import UserError
 

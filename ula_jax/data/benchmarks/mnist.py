@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ula_jax.data.colored import Digits
-from ula_jax.data.download import DownloadError, download
-from ula_jax.data.idx import MAX_BYTES, parse_idx, unpacked_bytes
+from ula_jax.data.benchmarks.colored import Digits
+from ula_jax.data.benchmarks.download import DownloadError, download
+from ula_jax.data.benchmarks.idx import MAX_BYTES, parse_idx, unpacked_bytes
 from ula_jax.errors import UserError
 
 MIRRORS = (

@@ -10,9 +10,14 @@ import jax
 import jax.numpy as jnp
 
 from ula_jax.config.settings import AugmentSettings
+from ula_jax.data.augment.photometric import Jitter, apply_jitter, sample_jitter, solarize, to_grey
+from ula_jax.data.augment.resampling import (
+    blur_matrix,
+    resample,
+    resample_by_channel,
+    resize_matrix,
+)
 from ula_jax.data.batching import as_inputs
-from ula_jax.data.photometric import Jitter, apply_jitter, sample_jitter, solarize, to_grey
-from ula_jax.data.resampling import blur_matrix, resample, resample_by_channel, resize_matrix
 from ula_jax.data.types import AS_STORED, Framing
 
 _MAX_ASPECT = 4 / 3

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ula_jax.data.colored import Digits, hold_out
+from ula_jax.data.benchmarks.colored import Digits, hold_out
 from ula_jax.errors import UserError
 
 _TEST_SIZE = 1000

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from ula_jax.survey.findings import (
+from ula_jax.shortcuts.findings import (
     LEAST_ACCURACY,
     Findings,
     Judged,
@@ -20,7 +20,7 @@ from ula_jax.survey.findings import (
     try_head,
     without_shortcut,
 )
-from ula_jax.survey.heads import Heads, Recipe, Task, fit, held_out_logits, scaling_of
+from ula_jax.shortcuts.heads import Heads, Recipe, Task, fit, held_out_logits, scaling_of
 
 FOLDS = 3
 _PROXIES = [Recipe(penalty, power=1.0) for penalty in (5.0, 0.3)]

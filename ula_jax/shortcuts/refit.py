@@ -8,8 +8,8 @@ import numpy as np
 from flax import struct
 
 from ula_jax.data.batching import batch_shape
-from ula_jax.survey import heads
-from ula_jax.survey.search import Head
+from ula_jax.shortcuts import heads
+from ula_jax.shortcuts.search import Head
 from ula_jax.training.mesh import replicate
 from ula_jax.training.stage import Metrics, Params, Stage, stage_keys
 

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.celeba import stored_size
-from ula_jax.data.colored import Digits
-from ula_jax.data.image_files import decode
+from ula_jax.data.benchmarks.celeba import stored_size
+from ula_jax.data.benchmarks.colored import Digits
+from ula_jax.data.benchmarks.image_files import decode
+from ula_jax.data.benchmarks.subsets import at_most
 from ula_jax.data.images import LazyImages
-from ula_jax.data.subsets import at_most
 from ula_jax.data.types import BiasLabels, Dataset, EvaluationData, Examples, TrainingData
 from ula_jax.errors import UserError
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from ula_jax.config.settings import DataSettings
-from ula_jax.data import npz
-from ula_jax.data.subsets import at_most
-from ula_jax.data.systematic import systematic_splits
+from ula_jax.data.benchmarks import npz
+from ula_jax.data.benchmarks.subsets import at_most
+from ula_jax.data.benchmarks.systematic import systematic_splits
 from ula_jax.data.types import BiasLabels, Dataset, EvaluationData, Examples, TrainingData
 from ula_jax.errors import UserError
 

@@ -12,8 +12,8 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from ula_jax.config.settings import DataSettings
+from ula_jax.data.benchmarks.subsets import at_most
 from ula_jax.data.images import LazyImages
-from ula_jax.data.subsets import at_most
 from ula_jax.data.types import BiasLabels, Dataset, EvaluationData, Examples, Framing, TrainingData
 from ula_jax.errors import UserError
 

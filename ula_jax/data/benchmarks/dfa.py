@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.image_files import assemble, decode, entries, locate, matching
+from ula_jax.data.benchmarks.image_files import assemble, decode, entries, locate, matching
 from ula_jax.data.types import Dataset, Framing
 from ula_jax.errors import UserError
 

@@ -23,13 +23,13 @@ from ula_jax.data.types import Dataset
 from ula_jax.methods import METHODS
 from ula_jax.models.backbones import Backbone, computing_in, has_local_file, load_backbone
 from ula_jax.models.user_module import check_backbone
-from ula_jax.preflight import check_data, check_settings, check_weights, for_embeddings
+from ula_jax.runs.folder import RunFolder
+from ula_jax.runs.preflight import check_data, check_settings, check_weights, for_embeddings
 from ula_jax.training import hosts
 from ula_jax.training.hardware import resolve_precision, warn_of_an_unseen_gpu
 from ula_jax.training.loop import Trainer
 from ula_jax.training.mesh import describe_devices
 from ula_jax.training.resident import ResidentData, to_device
-from ula_jax.training.run_folder import RunFolder
 
 _log = logging.getLogger(__name__)
 

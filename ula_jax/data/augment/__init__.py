@@ -1,0 +1,1 @@
+"""Random and central views of images, on the device."""

@@ -1,0 +1,1 @@
+"""A run's life around its training: the start, the folder, the results and old formats."""
