@@ -72,6 +72,10 @@ class DataSettings:
     workers: Annotated[int, _between(0, 256)] = 8
     enlargement: Annotated[float, _between(1, 32)] = 1.0
     skip_unreadable: bool = False
+    largest_side: Annotated[
+        int, Rule(lambda value: value == 0 or 8 <= value <= 1024, "0, or from 8 to 1,024")
+    ] = 0
+    columns: str = ""
 
 
 @dataclass(frozen=True)

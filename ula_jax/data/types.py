@@ -41,12 +41,16 @@ class Examples:
 
 @dataclass(frozen=True)
 class TrainingData:
-    """All that label-free training and selection may see."""
+    """All that label-free training and selection may see.
+
+    `groups` numbers the patient, video or site of each training and then each validation example.
+    """
 
     train: Examples
     validation: Examples
     num_classes: int
     framing: Framing = AS_STORED
+    groups: np.ndarray | None = None
 
     def view_shape(self) -> tuple[int, ...]:
         """The shape of an image as the network gets it."""
@@ -110,6 +114,7 @@ class Catalog:
         train: each training example's path within the data, or its row in an array.
         validation: the same for each validation example.
         warnings: what reading the data gave cause to say.
+        test_only_classes: those that no model has. The test's labels count on into them.
     """
 
     class_names: tuple[str, ...]
@@ -117,6 +122,7 @@ class Catalog:
     train: Sequence[str]
     validation: Sequence[str]
     warnings: tuple[str, ...] = ()
+    test_only_classes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -122,4 +122,5 @@ def _parts(
 
 def _side(shorter_sides: np.ndarray, settings: DataSettings) -> int:
     natural = round(settings.enlargement * float(np.median(shorter_sides)))
-    return settings.image_size or max(_LEAST_SIDE, min(_MOST_SIDE, natural))
+    largest = settings.largest_side or _MOST_SIDE
+    return settings.image_size or max(_LEAST_SIDE, min(largest, natural))
