@@ -1,16 +1,13 @@
 """Loads a backbone that the user wrote, and checks it before any training."""
 
-import importlib
-import importlib.util
-import sys
 from pathlib import Path
-from types import ModuleType
 
 import flax.linen as nn
 import jax
 
 from ula_jax.errors import UserError
 from ula_jax.models.forward import apply_training, initialize
+from ula_jax.user_code import load_named
 
 _CONTRACT = (
     "A backbone is a Flax Linen module that maps images [N, height, width, 3] to features [N, D]. "
@@ -23,11 +20,9 @@ def load_module(spec: str) -> tuple[nn.Module, Path]:
 
     NAME is a Flax module, or a class or a function that gives one when called without arguments.
     """
-    where, _, name = spec.rpartition(":")
     try:
-        source = _run_file(where) if where.endswith(".py") else importlib.import_module(where)
-        found = getattr(source, name)
-        backbone = found if isinstance(found, nn.Module) else found()
+        found, source = load_named(spec)
+        backbone = found if isinstance(found, nn.Module) else found()  # type: ignore[operator]
         hash(backbone)  # As `jit` will. A field that holds a list fails here.
     except Exception as error:  # The file is the user's program, and may raise anything.
         raise UserError(
@@ -37,7 +32,7 @@ def load_module(spec: str) -> tuple[nn.Module, Path]:
         ) from error
     if not isinstance(backbone, nn.Module):
         raise UserError(f"model.backbone: {spec} is a {type(backbone).__name__}. {_CONTRACT}")
-    return backbone, Path(source.__file__ or "")
+    return backbone, source
 
 
 def check_backbone(backbone: nn.Module, image_shape: tuple[int, ...]) -> None:
@@ -58,14 +53,3 @@ def check_backbone(backbone: nn.Module, image_shape: tuple[int, ...]) -> None:
     if shape is None or len(shape) != 2 or shape[0] != 2:
         returned = "no single array" if shape is None else f"the shape {list(shape)}"
         raise UserError(f"model.backbone: for 2 images, {name} returned {returned}. {_CONTRACT}")
-
-
-def _run_file(name: str) -> ModuleType:
-    path = Path(name).expanduser().absolute()
-    spec = importlib.util.spec_from_file_location(f"ula_backbone_{path.stem}", path)
-    assert spec is not None
-    assert spec.loader is not None
-    # Dataclasses, and so Flax modules, look their own module up while they are defined.
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
