@@ -50,10 +50,6 @@ class Checkpoints:
         """The whole epochs of the last save, and the steps beyond them."""
         return max(filter(None, self._moments().values()), default=(0, 0))
 
-    def latest_epoch(self) -> int:
-        """The last epoch that was saved, or 0."""
-        return self.latest()[0]
-
     def save(self, epoch: int, state: Any, history: History, midway: Midway | None = None) -> None:
         log = {"epochs": history} | ({"midway": midway._asdict()} if midway else {})
         items = ocp.args.Composite(
@@ -74,9 +70,6 @@ class Checkpoints:
         with self._reading(epoch, steps) as path:
             items = ocp.args.Composite(history=ocp.args.JsonRestore())
             return self._orbax.restore(path, args=items).history
-
-    def history(self, epoch: int) -> History:
-        return self.log(epoch)["epochs"]
 
     def state(self, epoch: int, like: Any, steps: int = 0) -> Any:
         """Reads those of a state's fields that `like` has, into the host's memory."""

@@ -2,16 +2,24 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import numpy as np
 
-from ula_jax.runs.folder import RunFolder
+from ula_jax.storage.places import Place
 from ula_jax.training import hosts
 from ula_jax.training.checkpoints import Checkpoints, History, Midway
 from ula_jax.training.mesh import replicate
 from ula_jax.training.stage import Stage
+
+
+class Store(Protocol):
+    """Where training keeps its work."""
+
+    def checkpoints(self, stage: str, /) -> Place: ...
+
+    def write_metrics(self, records: History, /) -> None: ...
 
 
 def seconds_between_saves() -> float:
@@ -33,9 +41,9 @@ def chosen_record(stage: Stage, history: History) -> dict[str, Any]:
 class Keeper:
     """`history` and `midway` say how far the stage had got. `whole_log` gives metrics.jsonl."""
 
-    def __init__(self, folder: RunFolder, stage: Stage, whole_log: Callable[[], History]) -> None:
-        self._folder, self._stage, self._whole_log = folder, stage, whole_log
-        self._checkpoints = Checkpoints(folder.checkpoints(stage.name))
+    def __init__(self, store: Store, stage: Stage, whole_log: Callable[[], History]) -> None:
+        self._store, self._stage, self._whole_log = store, stage, whole_log
+        self._checkpoints = Checkpoints(store.checkpoints(stage.name))
         self._shapes = jax.eval_shape(stage.initial_state)
         self._unsaved_best: dict[int, Any] = {}
         self._saved_at = time.monotonic()
@@ -87,7 +95,7 @@ class Keeper:
             self._checkpoints.save(epoch, self._unsaved_best.pop(epoch), self.history[:epoch])
         self._checkpoints.save(len(self.history), state, self.history, midway)
         self._prune()
-        self._folder.write_metrics(self._whole_log())
+        self._store.write_metrics(self._whole_log())
         self._saved_at = time.monotonic()
 
     def _prune(self) -> None:
