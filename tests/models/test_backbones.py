@@ -1,3 +1,5 @@
+import json
+
 import huggingface_hub
 import jax
 import numpy as np
@@ -89,7 +91,7 @@ def test_weights_from_a_file_a_folder_or_a_name(tmp_path, monkeypatch):
             {"backbone": "dinov2"},
             "backbone=resnet18 --config.model.width=2 --config.model.stem=imagenet",
         ),
-        ({"backbone": "mlp"}, "model.weights is for resnet18 and resnet50"),
+        ({"backbone": "mlp"}, "model.weights is for resnet18, resnet50, dinov2_small"),
         ({"backbone": "resnet19"}, "model.backbone must be mlp, resnet18, resnet50"),
     ],
 )
@@ -145,6 +147,30 @@ def test_a_transformers_file_is_refused_for_a_resnet(tmp_path, width, cure):
     save_file(dinov2_tensors(width, depth=1, grid=1), tmp_path / "model.safetensors")
     with pytest.raises(UserError, match=cure):
         load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("config", "named"),
+    [
+        ({"architecture": "resnetblur18"}, "architecture=resnetblur18"),
+        ({"architecture": "resnet18", "model_args": {"act_layer": "silu"}}, "act_layer=silu"),
+        ({"architecture": "resnet18", "pretrained_cfg": {"mean": [0.5] * 3}}, "mean="),
+    ],
+)
+def test_a_look_alike_is_told_by_its_config(tmp_path, config, named):
+    path = write_weights(tmp_path / "model.safetensors", resnet18(2))
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    for source in (tmp_path, path):
+        with pytest.raises(UserError, match=f"{named}.*other features"):
+            load(source)
+    assert load(path.rename(tmp_path / "unrelated.safetensors")).weights
+
+
+@pytest.mark.parametrize("config", ['{"architecture": "resnet18"}', '{"seed": 0}', "[]", "{"])
+def test_a_config_that_says_nothing_against_the_weights_is_no_obstacle(tmp_path, config):
+    write_weights(tmp_path / "model.safetensors", resnet18(2))
+    (tmp_path / "config.json").write_text(config)
+    assert load(tmp_path).weights
 
 
 def test_a_deeper_a_cut_and_a_missing_file_are_refused(tmp_path):

@@ -9,7 +9,7 @@ from tests.layouts.weights import dinov2_tensors, random_weights
 from ula_jax.errors import UserError
 from ula_jax.models import DINOv2
 from ula_jax.models.forward import Weights, apply_frozen, apply_training
-from ula_jax.models.pretrained import read_weights
+from ula_jax.models.pretrained import TRANSFORMERS, read_weights
 from ula_jax.models.summaries import layer_features
 
 TINY = DINOv2(width=8, depth=2, heads=2, grid=3)
@@ -59,7 +59,7 @@ def by_definition(tensors, image):
 def test_features_and_summaries_from_a_transformers_file(tmp_path):
     tensors = dinov2_tensors(width=8, depth=2, grid=3)
     save_file(tensors, tmp_path / "w.safetensors")
-    weights = read_weights(tmp_path / "w.safetensors", TINY)
+    weights = read_weights(tmp_path / "w.safetensors", TINY, TRANSFORMERS)
     images = np.random.default_rng(0).random((2, 30, 55, 3), np.float32)
     summaries, features = jax.jit(layer_features, static_argnums=0)(TINY, weights, images)
     for image, summary, found in zip(images, summaries, features, strict=True):

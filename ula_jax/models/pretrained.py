@@ -1,10 +1,12 @@
 """Reads weights from safetensors files: timm's and torchvision's ResNets, transformers' DINOv2."""
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
@@ -12,11 +14,11 @@ from safetensors import SafetensorError
 from safetensors.flax import load_file
 
 from ula_jax.errors import UserError
-from ula_jax.models.dinov2 import DINOv2, dinov2_small
+from ula_jax.models.dinov2 import dinov2_small
 from ula_jax.models.forward import Weights, initialize
-from ula_jax.models.resnet import ResNet
+from ula_jax.models.hub import CONFIG_FILE, WEIGHTS_FILE
+from ula_jax.models.normalization import PIXEL_MEAN, PIXEL_STD
 
-_FILE_NAME = "model.safetensors"
 _TORCH_NAMES = {
     "kernel": "weight",
     "scale": "weight",
@@ -36,34 +38,53 @@ _TRANSFORMERS_NAMES = {
 _NOT_OF_THE_BACKBONE = re.compile(r"fc\..*|.*\.num_batches_tracked|embeddings\.mask_token")
 
 
-def find_weights(name_or_path: str) -> Path:
-    """A local file, the one in a local folder, or that of a Hugging Face model."""
-    path = Path(name_or_path).expanduser()
-    path = path / _FILE_NAME if path.is_dir() else path
-    if path.is_file():
-        return path
-    is_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", name_or_path)
-    if not is_name or path.suffix in (".safetensors", ".pt", ".pth", ".bin"):
-        raise UserError(
-            f"model.weights: there is no file {path.absolute()}. Give a safetensors file, "
-            "a Hugging Face name such as timm/resnet18.a1_in1k, or auto for the backbone's usual "
-            "weights."
-        )
-    from huggingface_hub import hf_hub_download
+class Publisher(NamedTuple):
+    """How another library stores one of our networks.
 
-    try:
-        return Path(hf_hub_download(name_or_path, _FILE_NAME))
-    except Exception as error:  # The client, its HTTP library and the disk share no error type.
-        cause = str(error).strip().partition("\n")[0]
-        raise UserError(
-            f"Cannot get {name_or_path} from Hugging Face ({type(error).__name__}: {cause})\n"
-            f"Check the name and the connection. Or download "
-            f"https://huggingface.co/{name_or_path}/resolve/main/{_FILE_NAME} elsewhere, "
-            "and pass --config.model.weights=FILE."
-        ) from None
+    Other networks have the same tensors, and compute something else. So `config` gives the values
+    that each field of a config.json may have.
+    """
+
+    tensor_name: Callable[[tuple[str, ...]], str]
+    config: Mapping[str, list[Any]]
 
 
-def read_weights(path: Path, network: ResNet | DINOv2) -> Weights:
+def torch_name(place: tuple[str, ...]) -> str:
+    """What PyTorch calls one of our ResNet's arrays.
+
+    >>> torch_name(("layer2_0", "downsample_1", "var"))
+    'layer2.0.downsample.1.running_var'
+    """
+    *modules, leaf = place
+    return ".".join([*(module.replace("_", ".") for module in modules), _TORCH_NAMES[leaf]])
+
+
+def transformers_name(place: tuple[str, ...]) -> str:
+    """What `transformers` calls one of our DINOv2's arrays.
+
+    >>> transformers_name(("layer_3", "fc1", "kernel"))
+    'encoder.layer.3.mlp.fc1.weight'
+    """
+    parts = (re.sub(r"layer_(\d+)", r"encoder.layer.\1", part) for part in place)
+    return ".".join(_TRANSFORMERS_NAMES.get(part, part) for part in parts)
+
+
+TIMM = Publisher(
+    torch_name,
+    {
+        "architecture": [f"resnet{depth}" for depth in (18, 26, 34, 50, 101, 152, 200)],
+        "global_pool": ["avg", ""],
+        "act_layer": ["relu"],
+        "aa_layer": [None],
+        "output_stride": [32],
+        "mean": [list(PIXEL_MEAN)],
+        "std": [list(PIXEL_STD)],
+    },
+)
+TRANSFORMERS = Publisher(transformers_name, {"hidden_act": ["gelu"], "layer_norm_eps": [1e-6]})
+
+
+def read_weights(path: Path, network: nn.Module, publisher: Publisher) -> Weights:
     """Every tensor that `network` needs. A file for another network is refused."""
     try:
         tensors = load_file(path)
@@ -73,13 +94,12 @@ def read_weights(path: Path, network: ResNet | DINOv2) -> Weights:
             "PyTorch's .pth and .bin files are pickles, which are never loaded."
         ) from None
     unused = {name for name in tensors if not _NOT_OF_THE_BACKBONE.fullmatch(name)}
-    name_of = torch_name if isinstance(network, ResNet) else transformers_name
 
     def mismatch(cause: str) -> UserError:
         return UserError(f"{path} does not fit the backbone: {cause}. {_cure(tensors)}")
 
     def read(place: tuple[str, ...], expected: jax.ShapeDtypeStruct) -> np.ndarray:
-        name = name_of(place)
+        name = publisher.tensor_name(place)
         if name not in tensors:
             raise mismatch(f"it has no {name}")
         unused.remove(name)
@@ -100,7 +120,24 @@ def read_weights(path: Path, network: ResNet | DINOv2) -> Weights:
     weights = Weights(read_all(shapes.params), shapes.stats and read_all(shapes.stats))
     if unused:
         raise mismatch(f"it also has {min(unused)}")
+    if path.name == WEIGHTS_FILE:
+        _check_config(path.with_name(CONFIG_FILE), publisher)
     return weights
+
+
+def _check_config(path: Path, publisher: Publisher) -> None:
+    try:
+        config = json.loads(path.read_bytes())
+        fields = config.get("pretrained_cfg", {}) | config | config.get("model_args", {})
+    except (OSError, ValueError, AttributeError, TypeError):
+        return  # Then only names and shapes can be checked.
+    for name, allowed in publisher.config.items():
+        if name in fields and fields[name] not in allowed:
+            raise UserError(
+                f"{path} says that the weights are for a network with {name}={fields[name]}. They "
+                "have the backbone's shapes, but it would compute other features with them. "
+                "Pass --config.model.weights=auto for the backbone's usual weights."
+            )
 
 
 def _cure(tensors: Mapping[str, jax.Array]) -> str:
@@ -123,23 +160,3 @@ def _cure(tensors: Mapping[str, jax.Array]) -> str:
         "model.weights reads resnet18 and resnet50 with timm's names, and dinov2_small with those "
         "of transformers. Pass --config.model.weights=auto for the backbone's usual weights."
     )
-
-
-def torch_name(place: tuple[str, ...]) -> str:
-    """What PyTorch calls one of our ResNet's arrays.
-
-    >>> torch_name(("layer2_0", "downsample_1", "var"))
-    'layer2.0.downsample.1.running_var'
-    """
-    *modules, leaf = place
-    return ".".join([*(module.replace("_", ".") for module in modules), _TORCH_NAMES[leaf]])
-
-
-def transformers_name(place: tuple[str, ...]) -> str:
-    """What `transformers` calls one of our DINOv2's arrays.
-
-    >>> transformers_name(("layer_3", "fc1", "kernel"))
-    'encoder.layer.3.mlp.fc1.weight'
-    """
-    parts = (re.sub(r"layer_(\d+)", r"encoder.layer.\1", part) for part in place)
-    return ".".join(_TRANSFORMERS_NAMES.get(part, part) for part in parts)
