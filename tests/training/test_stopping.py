@@ -58,7 +58,9 @@ def test_rare_saves_still_keep_the_selected_epoch(data_root, tmp_path, monkeypat
     assert selected < 12
     saved, save = [], Checkpoints.save
     monkeypatch.setattr(keeper, "seconds_between_saves", lambda: math.inf)
-    monkeypatch.setattr(Checkpoints, "save", lambda *all: saved.append(all[1]) or save(*all))
+    monkeypatch.setattr(
+        Checkpoints, "save", lambda *all, **named: saved.append(all[1]) or save(*all, **named)
+    )
     pipeline.run(config, tmp_path / "rarely")
     assert saved == [selected, 12]
     support.assert_same_training(tmp_path / "often", tmp_path / "rarely")

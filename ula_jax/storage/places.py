@@ -92,7 +92,8 @@ def writable(folder: Place, seal: str) -> Iterator[Path]:
 
 def remove(folder: Place, seal: str) -> None:
     if isinstance(folder, Path):
-        shutil.rmtree(folder)
+        # So that a kill leaves nothing half-deleted under the name of a whole folder.
+        shutil.rmtree(folder.rename(folder.with_name(f"{folder.name}.removed-tmp")))
     else:
         names = folder.versions().keys()
         folder.delete(names & {seal})

@@ -1,7 +1,7 @@
 """A stage's Orbax checkpoints: a folder per epoch, holding the state and the log up to it.
 
 Orbax writes under a temporary name and renames, so a folder with a number for a name is whole.
-A kill while pruning can leave half of an older one, which is never read, and is pruned again.
+What a kill leaves of a save or of a removal is never read, and is pruned at the next start.
 One host reads and writes them, without the others.
 """
 
@@ -46,12 +46,26 @@ class Checkpoints:
         )
         self._orbax = ocp.Checkpointer(composite, multiprocessing_options=alone)
 
-    def latest(self) -> tuple[int, int]:
-        """The whole epochs of the last save, and the steps beyond them."""
-        return max(filter(None, self._moments().values()), default=(0, 0))
+    def latest_log(self) -> dict[str, Any]:
+        """That of the last save from which the stage may continue.
 
-    def save(self, epoch: int, state: Any, history: History, midway: Midway | None = None) -> None:
-        log = {"epochs": history} | ({"midway": midway._asdict()} if midway else {})
+        It has the stage's log as "epochs" and, within an epoch, a `Midway`'s fields as "midway".
+        """
+        newest_first = sorted(filter(None, self._moments().values()), reverse=True)
+        logs = (self._log(*moment) for moment in newest_first)
+        return next((log for log in logs if log.get("resumable", True)), {"epochs": []})
+
+    def save(
+        self,
+        epoch: int,
+        state: Any,
+        history: History,
+        midway: Midway | None = None,
+        *,
+        resumable: bool = True,
+    ) -> None:
+        log: dict[str, Any] = {"epochs": history} | ({} if resumable else {"resumable": False})
+        log |= {"midway": midway._asdict()} if midway else {}
         items = ocp.args.Composite(
             state=ocp.args.PyTreeSave(jax.tree.map(np.asarray, _fields_in_use(state))),
             history=ocp.args.JsonSave(log),
@@ -64,12 +78,6 @@ class Checkpoints:
                 f"Cannot save a checkpoint in {self._folder}: {_first_line(error)}. "
                 "Check that the disk has room; the same command then continues the run."
             ) from error
-
-    def log(self, epoch: int, steps: int = 0) -> dict[str, Any]:
-        """The stage's log as "epochs" and, with `steps`, a `Midway`'s fields as "midway"."""
-        with self._reading(epoch, steps) as path:
-            items = ocp.args.Composite(history=ocp.args.JsonRestore())
-            return self._orbax.restore(path, args=items).history
 
     def state(self, epoch: int, like: Any, steps: int = 0) -> Any:
         """Reads those of a state's fields that `like` has, into the host's memory."""
@@ -94,13 +102,17 @@ class Checkpoints:
                 partial = copy.with_name(f"{copy.name}.copy-tmp")
                 shutil.copytree(original, partial, dirs_exist_ok=True).rename(copy)
 
-    def prune(self, keep: Collection[int]) -> None:
-        """Removes the other epochs, outdated saves within one, and what a killed save left."""
-        moments = self._moments()
-        kept = {max(filter(None, moments.values()), default=(0, 0)), *((e, 0) for e in keep)}
-        for name, moment in moments.items():
+    def prune(self, epochs: Collection[int], latest: tuple[int, int]) -> None:
+        """Keeps those whole epochs, and the save at `latest`: an epoch and the steps beyond it."""
+        kept = {latest, *((epoch, 0) for epoch in epochs)}
+        for name, moment in self._moments().items():
             if moment not in kept:
                 places.remove(self._folder / name, SEAL)
+
+    def _log(self, epoch: int, steps: int) -> dict[str, Any]:
+        with self._reading(epoch, steps) as path:
+            items = ocp.args.Composite(history=ocp.args.JsonRestore())
+            return self._orbax.restore(path, args=items).history
 
     def _moments(self) -> dict[str, tuple[int, int] | None]:
         """Each checkpoint's epoch and steps, or None if it is not whole."""

@@ -47,10 +47,10 @@ class Keeper:
         self._shapes = jax.eval_shape(stage.initial_state)
         self._unsaved_best: dict[int, Any] = {}
         self._saved_at = time.monotonic()
-        log = hosts.on_first(self._latest_log)
+        log = hosts.on_first(self._checkpoints.latest_log)
         self.history: History = log["epochs"]
         self.midway = Midway(**log["midway"]) if "midway" in log else None
-        hosts.on_first(self._prune)  # A kill may have come between a save and its pruning.
+        hosts.on_first(lambda: self._prune(self.midway))  # A kill may have left too much.
 
     def state(self, epoch: int, steps: int = 0) -> Any:
         """A saved state, on today's devices."""
@@ -66,10 +66,6 @@ class Keeper:
 
     def interrupt(self, state: Any, midway: Midway) -> None:
         hosts.on_first(lambda: self._save(state, midway))
-
-    def _latest_log(self) -> dict[str, Any]:
-        latest = self._checkpoints.latest()
-        return self._checkpoints.log(*latest) if any(latest) else {"epochs": []}
 
     def _save_if_due(self, state: Any) -> None:
         stage, epoch = self._stage, len(self.history)
@@ -90,15 +86,18 @@ class Keeper:
         return {record["epoch"] for record in chosen + others}
 
     def _save(self, state: Any, midway: Midway | None = None) -> None:
-        # The earlier ones first, each with the log that leads to it.
+        # A stage must not continue from one of these. The best epoch of its time, by another rule,
+        # may have been beaten since, and so never saved.
         for epoch in sorted(self._unsaved_best):
-            self._checkpoints.save(epoch, self._unsaved_best.pop(epoch), self.history[:epoch])
+            held = self._unsaved_best.pop(epoch)
+            self._checkpoints.save(epoch, held, self.history[:epoch], resumable=False)
         self._checkpoints.save(len(self.history), state, self.history, midway)
-        self._prune()
+        self._prune(midway)
         self._store.write_metrics(self._whole_log())
         self._saved_at = time.monotonic()
 
-    def _prune(self) -> None:
+    def _prune(self, midway: Midway | None) -> None:
         stage, done = self._stage, len(self.history)
         periodic = range(0, done + 1, stage.keep_every) if stage.keep_every else ()
-        self._checkpoints.prune({*self._best_epochs(), *periodic, done})
+        latest = done, midway.steps if midway else 0
+        self._checkpoints.prune({*self._best_epochs(), *periodic, done}, latest)
