@@ -3,13 +3,15 @@
 import csv
 import json
 import socket
+import time
 import uuid
 
 import pytest
 from gcp_storage_emulator.server import create_server
 from google.api_core import exceptions
-from google.auth.exceptions import DefaultCredentialsError
+from google.auth.exceptions import DefaultCredentialsError, TransportError
 from google.cloud import storage
+from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 
 import ula_jax
 from tests import cluster, support
@@ -178,12 +180,38 @@ def test_mistakes_name_the_bucket(bucket, tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("error", "cure"),
-    [(DefaultCredentialsError(), "gcloud auth"), (exceptions.Forbidden(""), "Storage Object User")],
+    [
+        (DefaultCredentialsError(), "gcloud auth"),
+        (exceptions.Forbidden(""), "Storage Object User"),
+        (TransportError(), "Cannot reach gs://ab/run .*network"),
+        (DataCorruption(None), "corrupted. Repeat"),
+        (InvalidResponse(None, "odd reply"), "Cannot use gs://ab/run: odd reply"),
+    ],
 )
-def test_missing_rights_get_their_cure(monkeypatch, error, cure):
+def test_each_failure_gets_its_cure(monkeypatch, error, cure):
     def refuse():
         raise error
 
     monkeypatch.setattr(bucket_module, "_client", refuse)
     with pytest.raises(UserError, match=cure):
         BucketPath("ab", "run").exists()
+
+
+def test_deleting_what_is_gone_is_no_failure(bucket):
+    (bucket / "run" / "a").write_bytes(b"1")
+    (bucket / "run").delete(["gone", "a"])
+    assert not (bucket / "run").exists()
+
+
+@pytest.mark.parametrize("listens", [False, True], ids=["refusing", "silent"])
+def test_an_unreachable_bucket_is_reported_at_once(bucket, monkeypatch, listens):
+    monkeypatch.setattr(bucket_module, "_SECONDS_FOR_FIRST_ANSWER", 0.1)
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+        if listens:
+            server.listen()
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{server.getsockname()[1]}")
+        began = time.monotonic()
+        with pytest.raises(UserError, match=f"Cannot reach {bucket}/run .*network"):
+            (bucket / "run").exists()
+    assert time.monotonic() - began < 10

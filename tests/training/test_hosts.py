@@ -4,7 +4,9 @@ import json
 import re
 import shutil
 import signal
+from functools import partial
 
+import jax
 import numpy as np
 import pytest
 
@@ -13,7 +15,10 @@ from tests.layouts import own
 from tests.layouts.photos import write_waterbirds
 from tests.layouts.weights import write_weights
 from ula_jax.cli import train_main
+from ula_jax.config.settings import HostSettings
 from ula_jax.models import resnet18
+from ula_jax.training import hosts
+from ula_jax.training.hardware import keep_compiled_programs
 
 # Runs several commands in one process, and notes the files that it decodes and writes.
 SEVERAL_RUNS = """
@@ -257,3 +262,27 @@ def test_incomplete_settings_are_refused_before_any_waiting(tmp_path, capsys, fi
     flags = [f"--config.hosts.{name}={value}" for name, value in fields.items()]
     assert train_main(["--config=demo", f"--workdir={tmp_path}", *flags]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_slurm_job_without_srun_is_refused(tmp_path, monkeypatch, refusal):
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    monkeypatch.delenv("SLURM_STEP_NODELIST", raising=False)
+    message = refusal("--config=demo", f"--workdir={tmp_path}", "--config.hosts.detect=true")
+    assert "SLURM_STEP_NODELIST is not set). Put srun before it" in message
+
+
+@pytest.mark.parametrize(
+    ("count", "named", "kept"), [(1, False, True), (2, False, False), (2, True, True)]
+)
+def test_several_hosts_keep_compiled_programs_only_where_the_user_says(
+    tmp_path, monkeypatch, request, count, named, kept
+):
+    for option in ("jax_compilation_cache_dir", "jax_compilation_cache_max_size"):
+        request.addfinalizer(partial(jax.config.update, option, jax.config.values[option]))
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path) if named else None)
+    monkeypatch.setattr(jax, "process_count", lambda: count)
+    monkeypatch.setattr(jax.distributed, "is_initialized", lambda: True)
+    keep_compiled_programs()
+    hosts.join(HostSettings())
+    assert bool(jax.config.values["jax_compilation_cache_dir"]) is kept

@@ -1,4 +1,8 @@
-"""A path in Google Cloud Storage. An object appears whole or not at all, and that is all we use."""
+"""A path in Google Cloud Storage. An object appears whole or not at all, and that is all we use.
+
+This is Google's client and not `etils.epath`, which gives neither an object's checksum nor errors
+that tell missing rights from a missing network.
+"""
 
 import contextlib
 import dataclasses
@@ -11,6 +15,7 @@ from typing import Any
 from ula_jax.errors import UserError
 
 _TRANSFERS_AT_ONCE = 10  # The client keeps this many connections.
+_SECONDS_FOR_FIRST_ANSWER = 5.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,8 +99,14 @@ class BucketPath:
         list(self._each(lambda name: self._blob(name).upload_from_filename(source / name), names))
 
     def delete(self, names: Iterable[str]) -> None:
+        from google.api_core.exceptions import NotFound
+
+        def delete(name: str) -> None:
+            with contextlib.suppress(NotFound):  # The client repeats a request whose reply is lost.
+                self._blob(name).delete()
+
         self.guard()
-        list(self._each(lambda name: self._blob(name).delete(), names))
+        list(self._each(delete, names))
 
     @property
     def _prefix(self) -> str:
@@ -113,10 +124,21 @@ class BucketPath:
     @contextlib.contextmanager
     def _reaching(self) -> Iterator[None]:
         from google.api_core import exceptions
-        from google.auth.exceptions import GoogleAuthError
+        from google.auth.exceptions import GoogleAuthError, TransportError
+        from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
+        from requests import RequestException
 
         try:
+            _await_first_answer(self.bucket)
             yield
+        except (TransportError, RequestException, exceptions.RetryError) as error:
+            cause = getattr(error, "cause", None) or error
+            raise UserError(
+                f"Cannot reach {self} ({type(cause).__name__}). Check the network and any proxy, "
+                "and repeat the command."
+            ) from None
+        except DataCorruption:
+            raise UserError(f"A transfer of {self} was corrupted. Repeat the command.") from None
         except GoogleAuthError:
             raise UserError(
                 f"There are no valid Google Cloud credentials for {self}. Run `gcloud auth "
@@ -131,8 +153,19 @@ class BucketPath:
                 f"Access to {self} was refused. The account needs the role Storage Object User on "
                 "the bucket, and a VM needs an access scope that lets it write."
             ) from None
-        except exceptions.GoogleAPIError as error:
+        except (exceptions.GoogleAPIError, InvalidResponse) as error:
             raise UserError(f"Cannot use {self}: {error}. Check the name and retry.") from None
+
+
+@functools.cache
+def _await_first_answer(bucket: str) -> None:
+    """The client retries for two minutes. That saves a run in progress, but stalls a new one."""
+    from google.api_core.exceptions import GoogleAPICallError
+    from google.cloud.storage.retry import DEFAULT_RETRY
+
+    seconds, any_object = _SECONDS_FOR_FIRST_ANSWER, _client().bucket(bucket).blob("any")
+    with contextlib.suppress(GoogleAPICallError):  # A refusal is an answer too.
+        any_object.exists(timeout=seconds, retry=DEFAULT_RETRY.with_timeout(seconds))
 
 
 @functools.cache

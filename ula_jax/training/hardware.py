@@ -32,8 +32,23 @@ def warn_of_an_unseen_gpu() -> None:
 def keep_compiled_programs() -> None:
     """Turns JAX's persistent cache on, unless the user has given it a folder already."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(cache_root() / "compiled"))
+        jax.config.update("jax_compilation_cache_dir", _own_cache())
         jax.config.update("jax_compilation_cache_max_size", _MOST_COMPILED_BYTES)
+
+
+def stop_keeping_compiled_programs() -> None:
+    """For several hosts. A folder that the user named stays, since all of them may see it.
+
+    Only host 0 writes to the cache. If it alone then skipped a compilation, the others could wait
+    for ever for its share of a GPU's tuning.
+    """
+    is_ours = jax.config.values["jax_compilation_cache_dir"] == _own_cache()
+    if is_ours and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        jax.config.update("jax_compilation_cache_dir", None)
+
+
+def _own_cache() -> str:
+    return str(cache_root() / "compiled")
 
 
 def _has_gpu() -> bool:

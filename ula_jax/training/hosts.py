@@ -19,11 +19,13 @@ from jax.experimental import multihost_utils
 
 from ula_jax.config.settings import HostSettings
 from ula_jax.errors import UserError
+from ula_jax.training.hardware import stop_keeping_compiled_programs
 
 _log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 _BY_HAND = "hosts.coordinator, hosts.count and hosts.index"
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
+_SET_BY_SRUN = ("SLURM_STEP_NODELIST", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID")
 
 
 def join(settings: HostSettings) -> None:
@@ -49,8 +51,10 @@ def join(settings: HostSettings) -> None:
                 else f"Check that {settings.coordinator} is host 0, and that the port is free."
             )
             raise UserError(f"Cannot join the other hosts ({error}). {cure}") from None
-    if jax.process_count() > 1 and not jax.distributed.is_initialized():
-        raise UserError("This is one host of a TPU pod slice. Add --config.hosts.detect=true.")
+    if jax.process_count() > 1:
+        if not jax.distributed.is_initialized():
+            raise UserError("This is one host of a TPU pod slice. Add --config.hosts.detect=true.")
+        stop_keeping_compiled_programs()
     counts = Counter(sorted(device.process_index for device in jax.devices()))
     if len(set(counts.values())) > 1:
         each = ", ".join(f"host {host} has {count}" for host, count in counts.items())
@@ -132,7 +136,13 @@ def _meeting(settings: HostSettings) -> dict[str, Any] | None:
     if settings.detect and by_hand:
         raise UserError(f"Set either hosts.detect, or {_BY_HAND}.")
     if settings.detect:
-        return {"cluster_detection_method": "slurm" if "SLURM_JOB_ID" in os.environ else None}
+        on_slurm = "SLURM_JOB_ID" in os.environ
+        if on_slurm and (unset := [name for name in _SET_BY_SRUN if name not in os.environ]):
+            raise UserError(
+                f"This is a Slurm job, but srun did not start the command ({unset[0]} is not set). "
+                "Put srun before it or, for one process, leave out hosts.detect."
+            )
+        return {"cluster_detection_method": "slurm" if on_slurm else None}
     if not by_hand:
         return None
     address = re.fullmatch(r"([^\s/]+):(\d{1,5})", settings.coordinator.strip())
