@@ -17,8 +17,9 @@ from scipy import ndimage
 
 from ula_jax.config.settings import DataSettings
 from ula_jax.data.benchmarks.cifar10 import CLASSES, read_cifar10
-from ula_jax.data.benchmarks.colored import Digits, hold_out, paint
+from ula_jax.data.benchmarks.colored import paint
 from ula_jax.data.benchmarks.corruptions import CORRUPTIONS, corrupt
+from ula_jax.data.benchmarks.splits import LabelledImages, hold_out
 from ula_jax.data.sources import data_root, read_digits
 
 FIRST_DEVELOPMENT_SEED = 100
@@ -42,7 +43,7 @@ class Part(NamedTuple):
 
 
 def colour(images: np.ndarray, values: np.ndarray, rng: Generator) -> np.ndarray:
-    return np.asarray(paint(Digits(images[..., 0], values), values, rng).images)
+    return np.asarray(paint(LabelledImages(images[..., 0], values), values, rng).images)
 
 
 def corner_mark(images: np.ndarray, values: np.ndarray, rng: Generator) -> np.ndarray:
@@ -106,7 +107,7 @@ def build(recipe: Recipe, seed: int, test_size: int = 2000) -> tuple[Part, Part]
     if seed >= FIRST_DEVELOPMENT_SEED:
         train, test = hold_out(train, 8000, rng)
 
-    def draw(source: Digits, sizes: list[int], agreement: float) -> Part:
+    def draw(source: LabelledImages, sizes: list[int], agreement: float) -> Part:
         pools = [np.flatnonzero(source.labels == known.index(name)) for name in names]
         rows = [rng.permutation(pool)[:size] for pool, size in zip(pools, sizes, strict=True)]
         labels = np.repeat(np.arange(len(names)), list(map(len, rows)))
@@ -146,11 +147,11 @@ def _shifts(count: int, classes: int, agreement: float, rng: Generator) -> np.nd
 
 
 @functools.cache
-def _source(digits: bool) -> tuple[Digits, Digits]:
+def _source(digits: bool) -> tuple[LabelledImages, LabelledImages]:
     if not digits:
         return read_cifar10(data_root(DataSettings()))
     train, test = (
-        Digits(np.repeat(images[..., None], 3, axis=-1), labels)
+        LabelledImages(np.repeat(images[..., None], 3, axis=-1), labels)
         for images, labels in read_digits(DataSettings())
     )
     return train, test

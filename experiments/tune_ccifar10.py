@@ -15,7 +15,7 @@ from ula_jax import pipeline
 from ula_jax.config import load_config
 from ula_jax.config.settings import DataSettings
 from ula_jax.data.benchmarks.cifar10 import read_cifar10
-from ula_jax.data.benchmarks.colored import hold_out
+from ula_jax.data.benchmarks.splits import hold_out
 from ula_jax.data.sources import data_root
 
 SEED = 100

@@ -14,7 +14,7 @@ import numpy as np
 from experiments.common import RESULTS, machine, markdown_table, run_summary, save
 from ula_jax import pipeline
 from ula_jax.config import load_config, settings_from
-from ula_jax.data.benchmarks.colored import hold_out
+from ula_jax.data.benchmarks.splits import hold_out
 from ula_jax.data.sources import read_digits
 
 SEED = 100

@@ -45,15 +45,19 @@ def scores(
     num_classes: int,
     training_groups: np.ndarray | None = None,
 ) -> dict[str, Any]:
-    """Empty classes and groups count in no mean. What has no examples at all is None."""
+    """Empty classes and groups count in no mean. What has no examples at all is None.
+
+    A class that the model lacks counts as wrong in every figure, and has no entry in "groups".
+    """
     labels, known = data.examples.labels, data.bias != UNKNOWN_BIAS
     correct = predicted == labels
-    class_counts, by_class = _tally(labels, correct, (num_classes,))
+    tested = max(num_classes, labels.max(initial=0) + 1)
+    class_counts, by_class = _tally(labels, correct, (tested,))
     groups = labels[known] * data.num_bias + data.bias[known]
-    counts, by_group = _tally(groups, correct[known], (num_classes, data.num_bias))
+    counts, by_group = _tally(groups, correct[known], (tested, data.num_bias))
     return {
         "accuracy": _summary(np.mean, correct),
-        "iid_accuracy": iid_accuracy(by_group, counts, training_groups),
+        "iid_accuracy": iid_accuracy(by_group[:num_classes], counts[:num_classes], training_groups),
         "class_balanced_accuracy": _summary(np.mean, by_class[class_counts > 0]),
         "worst_class_accuracy": _summary(np.min, by_class[class_counts > 0]),
         "group_balanced_accuracy": _summary(np.mean, by_group[counts > 0]),
@@ -65,7 +69,7 @@ def scores(
                 "count": int(count),
                 "accuracy": float(by_group[label, bias]) if count else None,
             }
-            for (label, bias), count in np.ndenumerate(counts)
+            for (label, bias), count in np.ndenumerate(counts[:num_classes])
             if known.any()
         ],
     }

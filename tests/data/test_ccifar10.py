@@ -8,7 +8,7 @@ from tests.layouts.cifar import cifar10_splits
 from ula_jax.config.settings import DataSettings
 from ula_jax.data.benchmarks import ccifar10
 from ula_jax.data.benchmarks.ccifar10 import corrupted_cifar10
-from ula_jax.data.benchmarks.colored import Digits
+from ula_jax.data.benchmarks.splits import LabelledImages
 from ula_jax.errors import UserError
 
 SPLITS = cifar10_splits()
@@ -85,8 +85,8 @@ def test_the_cache_tells_apart_all_that_the_data_depends_on():
         (development, test, SETTINGS, 1),
         (development, test, replace(SETTINGS, conflict_ratio=0.5), 0),
         (development, test, replace(SETTINGS, validation_size=51), 0),
-        (Digits(development.images[:, ::-1], development.labels), test, SETTINGS, 0),
-        (development, Digits(test.images, test.labels[::-1]), SETTINGS, 0),
+        (LabelledImages(development.images[:, ::-1], development.labels), test, SETTINGS, 0),
+        (development, LabelledImages(test.images, test.labels[::-1]), SETTINGS, 0),
     ]
     assert len({repr(content(corrupted_cifar10(*one))) for one in variants}) == len(variants)
 

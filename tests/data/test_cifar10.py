@@ -184,7 +184,7 @@ def test_other_data_sets_are_not_mistaken_for_it(tmp_path):
 def test_images_are_decoded_once_and_again_when_they_change(tmp_path, monkeypatch):
     read_cifar10(cifar.write_cifar10(tmp_path, "png.tar"))
     with monkeypatch.context() as patch:
-        patch.delattr(cifar10, "decode")
+        patch.delattr(cifar10, "benchmark_pixels")
         assert_reads(tmp_path, "png")
     assert_reads(cifar.write_cifar10(tmp_path, "png.tar", seed=1), "png", cifar.cifar10_splits(1))
 

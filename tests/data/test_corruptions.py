@@ -117,7 +117,7 @@ def test_missing_photographs_come_with_the_cure(monkeypatch):
 
     corruptions._frost_photographs.cache_clear()
     monkeypatch.setattr(importlib.metadata, "distribution", absent)
-    with pytest.raises(UserError, match=r"pip install .*imagecorruptions"):
+    with pytest.raises(UserError, match=r"extra `ccifar10`.*pip install '\.\[ccifar10\]'"):
         apply("frost", IMAGES)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.layouts.photos import painted, write_dfa
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.benchmarks.dfa import has_dfa, read_dfa
+from ula_jax.data.sources import SOURCES, load_dataset
 from ula_jax.errors import UserError
 
 
@@ -15,7 +15,9 @@ def root(tmp_path):
 
 
 def read(root, **fields):
-    return read_dfa(root, DataSettings(**{"conflict_ratio": 0.05} | fields), seed=0)
+    return load_dataset(
+        DataSettings(**{"conflict_ratio": 0.05} | fields, root=str(root), source="dfa"), 0
+    )
 
 
 @pytest.mark.parametrize(("name", "side"), [("cmnist", 28), ("ccifar10", 32)])
@@ -52,8 +54,8 @@ def test_nesting_and_litter(root, given):
 
 
 def test_one_set_is_not_taken_for_the_other(root):
-    assert has_dfa(root, DataSettings(name="cmnist"))
-    assert not has_dfa(root / "cmnist", DataSettings(name="ccifar10"))
+    assert SOURCES["cmnist"].readers["dfa"].is_there(root)
+    assert not SOURCES["ccifar10"].readers["dfa"].is_there(root / "cmnist")
     with pytest.raises(UserError, match=r"(?s)missing from .*cifar10c.*github\.com"):
         read(root, name="ccifar10")
 

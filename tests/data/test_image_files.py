@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ula_jax.data.benchmarks.image_files import decode, image_files
+from ula_jax.data.benchmarks.image_files import image_files
+from ula_jax.data.pixels import benchmark_pixels
 from ula_jax.errors import UserError
 
 
@@ -20,9 +21,20 @@ def write_noise(path, seed=0):
 def test_grey_becomes_rgb_and_resizing_is_bilinear():
     file = io.BytesIO()
     Image.fromarray(np.array([[0, 200]], np.uint8)).save(file, "PNG")
-    image = decode(file, (2, 4))
+    image = benchmark_pixels(file, (2, 4))
     assert image.dtype == np.uint8
     assert image.tolist() == [[[value] * 3 for value in (0, 50, 150, 200)]] * 2
+
+
+def test_a_large_jpeg_is_decoded_in_full_and_not_turned(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(write_noise(tmp_path / "a.png")).resize((1100, 1030)).save(
+        tmp_path / "a.jpg", exif=exif
+    )
+    with Image.open(tmp_path / "a.jpg") as image:
+        expected = image.resize((9, 8), Image.Resampling.BILINEAR)
+    np.testing.assert_array_equal(benchmark_pixels(str(tmp_path / "a.jpg"), (8, 9)), expected)
 
 
 def test_rows_are_the_named_files(tmp_path):
@@ -40,7 +52,7 @@ def test_a_truncated_file_is_named(tmp_path, name, kept):
     with pytest.raises(UserError, match=f"{name} is .*truncated"):
         image_files(tmp_path, [name], (8, 8))
     with pytest.raises(UserError, match=f"{name} is .*truncated"):
-        decode(tmp_path / name, None)
+        benchmark_pixels(str(tmp_path / name), (8, 8))
 
 
 def test_bytes_after_the_end_marker_are_no_fault(tmp_path):

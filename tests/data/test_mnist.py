@@ -9,7 +9,7 @@ import pytest
 
 from tests import support
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.benchmarks import idx, mnist
+from ula_jax.data.benchmarks import mnist
 from ula_jax.data.sources import data_root
 from ula_jax.errors import UserError
 
@@ -116,7 +116,7 @@ def test_unchecked_files_still_have_to_match_each_other(tmp_path):
 
 
 def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(idx, "MAX_BYTES", 1000)
+    monkeypatch.setattr(mnist, "MAX_BYTES", 1000)
     with pytest.raises(UserError, match="more than the limit"):
         mnist.read_mnist(support.write_mnist(tmp_path))
 

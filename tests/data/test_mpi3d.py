@@ -174,5 +174,5 @@ def test_attributes_that_do_not_fit_are_refused(tmp_path, attributes):
 
 def test_a_cache_that_cannot_be_written_is_named(tmp_path, cache):
     cache.write_text("a file")
-    with pytest.raises(UserError, match="set ULA_CACHE_DIR"):
+    with pytest.raises(UserError, match="Set ULA_CACHE_DIR"):
         read(write_mpi3d(tmp_path, side=8))

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.benchmarks.colored import COLORS, Digits
-from ula_jax.data.benchmarks.smnist import systematic_digits
+from ula_jax.data.benchmarks.colored import COLORS, systematic_digits
+from ula_jax.data.benchmarks.splits import LabelledImages
 from ula_jax.data.benchmarks.systematic import seen_groups, systematic_splits
 from ula_jax.errors import UserError
 
@@ -68,7 +68,7 @@ def test_more_colours_than_there_are():
 
 def digits(count):
     """One white pixel each, which shows the colour."""
-    return Digits(np.full((count, 1, 1), 255, np.uint8), np.arange(count) % 10)
+    return LabelledImages(np.full((count, 1, 1), 255, np.uint8), np.arange(count) % 10)
 
 
 def smnist(seed=0, **fields):

@@ -37,7 +37,11 @@ def celeba(root, seed=0, **fields):
 
 @pytest.mark.parametrize(("name", "shape"), [("mnist", (28, 28)), ("cifar10", (32, 32, 3))])
 def test_arrays_are_what_was_stored(prepared, name, shape):
-    for split, read in zip(("train", "test"), tfds.read_tfds_arrays(prepared, name), strict=True):
+    for split, read in zip(
+        ("train", "test"),
+        tfds.read_tfds_arrays(prepared, name, (28, 28) if name == "mnist" else (32, 32, 3)),
+        strict=True,
+    ):
         stored = examples(name, split)
         assert (read.images.dtype, read.labels.dtype) == (np.uint8, np.int32)
         np.testing.assert_array_equal(read.images, [e["image"].reshape(shape) for e in stored])
@@ -86,7 +90,7 @@ def test_an_unknown_attribute_is_named_beside_the_choices(prepared):
 
 
 def test_the_label_cannot_be_the_bias(prepared):
-    with pytest.raises(UserError, match="are both 'Male'"):
+    with pytest.raises(UserError, match="are both 'male'"):
         celeba(prepared, label_attribute="male")
 
 
@@ -101,7 +105,7 @@ def test_absent_or_unfinished_data_gets_the_command_that_prepares_it(root):
     (root / "mnist/3.0.1").rename(root / "mnist/3.0.1.incompleteX1")
     assert not tfds.has_tfds(root, "mnist")
     with pytest.raises(UserError, match="tfds build mnist --file_format=array_record"):
-        tfds.read_tfds_arrays(root, "mnist")
+        tfds.read_tfds_arrays(root, "mnist", (28, 28))
 
 
 @pytest.mark.parametrize(
@@ -112,7 +116,7 @@ def test_data_prepared_otherwise_gets_the_command_too(root, change, message):
     path = root / "mnist/3.0.1/dataset_info.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(UserError, match=f"(?s){message}.*--file_format=array_record"):
-        tfds.read_tfds_arrays(root, "mnist")
+        tfds.read_tfds_arrays(root, "mnist", (28, 28))
 
 
 @pytest.mark.parametrize("damage", ["delete", "truncate"])
@@ -124,14 +128,14 @@ def test_a_broken_file_is_named(root, name, damage):
     else:
         path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(UserError, match=name):
-        tfds.read_tfds_arrays(root, "mnist")
+        tfds.read_tfds_arrays(root, "mnist", (28, 28))
 
 
 def test_without_the_package_the_extra_is_named(prepared, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
     assert tfds.has_tfds(prepared, "mnist")
     with pytest.raises(UserError, match=r"pip install .*\[tfds\]"):
-        tfds.read_tfds_arrays(prepared, "mnist")
+        tfds.read_tfds_arrays(prepared, "mnist", (28, 28))
 
 
 _ALONE = """
@@ -155,8 +159,8 @@ assert tfds.has_tfds(root, "mnist") and "tensorflow_datasets" not in sys.modules
 from tensorflow_datasets.core import DatasetInfo
 from tensorflow_datasets.core.utils import gcs_utils
 DatasetInfo.initialize_from_bucket = gcs_utils.gcs_path = lambda *_: refuse("the bucket")
-tfds.read_tfds_arrays(root, "mnist")
-tfds.read_tfds_arrays(root, "cifar10")
+tfds.read_tfds_arrays(root, "mnist", (28, 28))
+tfds.read_tfds_arrays(root, "cifar10", (32, 32, 3))
 tfds.read_tfds_celeba(root, DataSettings(), 0).test.examples.images[:]
 assert "tensorflow" not in sys.modules
 """

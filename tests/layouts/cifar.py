@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from ula_jax.data.benchmarks.cifar10 import CLASSES
-from ula_jax.data.benchmarks.colored import Digits
+from ula_jax.data.benchmarks.splits import LabelledImages
 
 ARCHIVES = {
     "binary.tar": ("cifar-10-binary.tar.gz", "w:gz"),
@@ -28,7 +28,7 @@ def cifar10_splits(seed=0, sizes=(200, 100)):
     for size in sizes:
         labels = (rng.permutation(size) % 10).astype(np.int32)
         images = patterns[labels] + rng.integers(16, size=(size, 32, 32, 3))
-        splits.append(Digits(images.astype(np.uint8), labels))
+        splits.append(LabelledImages(images.astype(np.uint8), labels))
     return tuple(splits)
 
 

@@ -1,5 +1,6 @@
 """Keeps generated data in the user's cache folder, since the data's root may be read-only."""
 
+import contextlib
 import hashlib
 import json
 import logging
@@ -36,18 +37,22 @@ def cached_folder(name: str, recipe: Mapping[str, Any], fill: Callable[[Path], N
     folder = cache_root() / f"{name}-{hashlib.sha256(described.encode()).hexdigest()[:16]}"
     if folder.is_dir():
         return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    # Runs that start together wait for one of them, and a kill leaves nothing under this name.
-    with filelock.FileLock(folder.with_suffix(".lock")):
-        if not folder.is_dir():
-            partial = folder.with_suffix(".partial")
-            partial.mkdir(exist_ok=True)
-            try:
+    partial = folder.with_suffix(".partial")
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        # Runs that start together wait for one of them, and a kill leaves nothing under this name.
+        with filelock.FileLock(folder.with_suffix(".lock")), contextlib.ExitStack() as cleanup:
+            if not folder.is_dir():
+                cleanup.callback(shutil.rmtree, partial, ignore_errors=True)
+                partial.mkdir(exist_ok=True)
                 fill(partial)
                 (partial / "recipe.json").write_text(described + "\n", encoding="utf-8")
                 partial.rename(folder)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
+    except OSError as error:
+        raise UserError(
+            f"The cache {cache_root()} cannot be written: {error.strerror}. "
+            "Set ULA_CACHE_DIR to a writable folder with room to spare."
+        ) from None
     return folder
 
 
@@ -60,13 +65,7 @@ def cached_arrays(
         _log.info("Preparing %s in %s, once", name, new.parent)
         np.savez(new / "arrays.npz", **make())
 
-    try:
-        folder = cached_folder(name, recipe, fill)
-    except OSError as error:
-        raise UserError(
-            f"The cache {cache_root()} cannot be written: {error.strerror}. "
-            "Set ULA_CACHE_DIR to a writable folder with room to spare."
-        ) from None
+    folder = cached_folder(name, recipe, fill)
     try:
         with (folder / "arrays.npz").open("rb") as file:
             return dict(np.lib.npyio.NpzFile(file))

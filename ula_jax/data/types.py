@@ -73,6 +73,8 @@ class TrainingData:
             else:
                 digest.update(np.ascontiguousarray(examples.images).data)
             digest.update(examples.labels.astype("<i4").tobytes())
+        if self.groups is not None:
+            digest.update(self.groups.astype("<i4").tobytes())
         return digest.hexdigest()[:16]
 
 

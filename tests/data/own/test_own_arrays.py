@@ -9,6 +9,7 @@ from tests.layouts import own
 from ula_jax.config.settings import DataSettings
 from ula_jax.data.own import from_arrays, full_fingerprint, read_own
 from ula_jax.errors import UserError
+from ula_jax.evaluation import scores
 
 FEATURES = np.arange(8.0).reshape(4, 2)
 
@@ -164,3 +165,61 @@ def test_classes_of_nothing_but_copies_are_parted_with_a_warning():
     dataset = from_arrays([[0], [0], [1], [1]], list("aabb"), DataSettings(), 0)
     assert dataset.training.validation.labels.tolist() == [0, 1]
     assert "2 rows identical to one in the training split" in dataset.catalog.warnings[0]
+
+
+def test_test_labels_shape_nothing():
+    def read_with(test_labels):
+        split = ["train"] * 20 + ["test"] * len(test_labels)
+        labels, features = [*"bc" * 10, *test_labels], np.arange(len(split))[:, None]
+        return from_arrays(
+            features, labels, DataSettings(), 0, split=split, bias=["x"] * len(split)
+        )
+
+    plain, odd = read_with("bc"), read_with("Bad")
+    assert (odd.catalog.class_names, odd.catalog.test_only_classes) == (("b", "c"), ("a", "d"))
+    assert (odd.training.num_classes, odd.test.examples.labels.tolist()) == (2, [0, 2, 3])
+    assert "The training split lacks 2 classes: a, d." in " ".join(odd.catalog.warnings)
+    for other in (odd, read_with([f"id{n}" for n in range(2001)])):
+        assert other.training.fingerprint() == plain.training.fingerprint()
+    result = scores(np.zeros(3, int), odd.test, 2, odd.training_groups())
+    assert result["accuracy"] == result["class_balanced_accuracy"] == pytest.approx(1 / 3)
+    assert (result["worst_group_accuracy"], len(result["groups"])) == (0, 2)
+
+
+def grouped(labels, group, seed=0, **columns):
+    features = np.arange(len(labels))[:, None]
+    return from_arrays(features, labels, DataSettings(), seed, group=group, **columns)
+
+
+@given(st.lists(st.integers(0, 30), min_size=40, max_size=90), st.integers(0, 99))
+def test_a_drawn_split_parts_no_group(drawn, seed):
+    group = np.array([*drawn, 40, 40, 41, 41])
+    data = grouped(np.arange(len(group)) % 2, group, seed).training
+    rows = np.concatenate([data.train.images, data.validation.images])[:, 0].astype(int)
+    assert set(group[rows[: len(data.train)]]).isdisjoint(group[rows[len(data.train) :]])
+    assert set(data.train.labels) == set(data.validation.labels) == {0, 1}
+    assert (
+        len(set(zip(group[rows], data.groups, strict=True)))
+        == len(set(group))
+        == len(set(data.groups))
+    )
+
+
+def test_about_a_tenth_is_drawn_from_groups():
+    data = grouped(np.arange(600) // 200, np.arange(600) // 5).training
+    assert np.bincount(data.validation.labels).tolist() == [20, 20, 20]
+
+
+def test_groups_in_a_given_split():
+    labels, split = list("ababab"), ["train"] * 4 + ["val"] * 2
+    dataset = grouped(labels, ["p", "p", None, "", "q", "p"], split=split)
+    assert dataset.training.groups.tolist() == [0, 0, 1, 2, 3, 0]
+    assert "validation split share 1 group: p." in dataset.catalog.warnings[0]
+    without = grouped(labels, None, split=split)
+    assert without.training.groups is None
+    assert full_fingerprint(without) != full_fingerprint(dataset)
+
+
+def test_groups_that_leave_none_to_spare_are_refused(tmp_path):
+    with pytest.raises(UserError, match="no group that training can spare"):
+        read(tmp_path, X=FEATURES, y=[0, 0, 1, 1], group=list("ppqq"))

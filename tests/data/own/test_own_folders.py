@@ -137,7 +137,7 @@ def test_unreadable_images_are_listed_together_and_skipped_on_request(tmp_path):
     with pytest.raises(UserError) as refusal:
         read(tmp_path)
     for text in (
-        *("24 of 44 images", "cut.png is cut off", "gone.jpg is missing", "is HEIC", "is NEF"),
+        *("24 of 44 images", "cut.png is truncated", "gone.jpg is missing", "is HEIC", "is NEF"),
         *("empty0.jpg is empty", "and 4 more", "--config.data.skip_unreadable=true"),
     ):
         assert text in str(refusal.value)

@@ -79,3 +79,11 @@ def test_prediction_from_embeddings(tmp_path):
 def test_mistakes_in_the_shell(tmp_path, name, message):
     with pytest.raises(UserError, match=message):
         read_for_prediction([tmp_path / name], SHAPE)
+
+
+def test_a_class_that_only_the_test_split_has_counts_on_from_the_models(tmp_path, caplog):
+    own.write_split_folders(tmp_path, per_class=(1, 0, 1))
+    own.write_image(tmp_path / "test/ant/0.png")
+    data, _ = read_for_evaluation(tmp_path, own.CLASSES, SHAPE)
+    assert data.examples.labels.tolist() == [2, 0, 1]
+    assert "not trained on: ant. Such examples count as wrong" in caplog.text

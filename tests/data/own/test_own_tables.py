@@ -132,7 +132,7 @@ def test_absolute_paths(root, tmp_path):
         ("NA,train,\ncafé/d.png,thé vert", '"NA,train,\ncafé/d.png,"thé vert"', "line 4: a double"),
         pytest.param("NA", "N" * 200_000, "line 4: a cell is past the limit", id="long cell"),
         pytest.param("b.png", "b/" * 3000, "line 3: .* cannot be read", id="long path"),
-        (",", "  ", "commas, semicolons or tabs"),
+        (",", ":", "no column `path`"),
         ("7,val", "seven,val", r"no class in both training \(007, .* validation \(seven\)"),
         ("b.png", "z.png", "line 3: café/z.png is missing\nA path in a table has to be"),
     ],
@@ -187,3 +187,11 @@ def test_a_slip_in_a_label_is_pointed_out(tmp_path):
     text = own.write_table(tmp_path, ("circle", "square")).read_text()
     warnings = read_text(tmp_path, text.replace("circle", "cirlce", 1)).catalog.warnings
     assert "Some rare labels look like typing slips: cirlce for circle." in warnings
+
+
+def test_a_group_column_keeps_its_rows_together(tmp_path):
+    rows = [(own.write_image(tmp_path / f"{n}.png").name, n % 2, f"p{n // 4}") for n in range(40)]
+    text = "path,label,Group\n" + "".join(f"{a},{b},{c}\n" for a, b, c in rows)
+    dataset = read_text(tmp_path, text)
+    assert len({int(name[:-4]) // 4 for name in dataset.catalog.validation}) == 1
+    assert np.bincount(dataset.training.groups).tolist() == [4] * 10

@@ -5,17 +5,21 @@ import hashlib
 import numpy as np
 
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.benchmarks.colored import Digits, biased_colors, hold_out, unbiased_colors
+from ula_jax.data.benchmarks.colored import biased_colors, unbiased_colors
 from ula_jax.data.benchmarks.corruptions import CORRUPTIONS, corrupt
-from ula_jax.data.benchmarks.subsets import at_most
+from ula_jax.data.benchmarks.splits import (
+    LabelledImages,
+    assemble,
+    hold_out,
+)
 from ula_jax.data.cache import cached_arrays
-from ula_jax.data.types import BiasLabels, Dataset, EvaluationData, Examples, TrainingData
+from ula_jax.data.types import Dataset, Examples
 
 _FORMAT_VERSION = 1  # Raise it with any change to the generated data.
 
 
 def corrupted_cifar10(
-    development: Digits, test: Digits, settings: DataSettings, seed: int
+    development: LabelledImages, test: LabelledImages, settings: DataSettings, seed: int
 ) -> Dataset:
     """Biased training and validation sets from `development`, and an unbiased test set."""
     recipe = {
@@ -26,20 +30,15 @@ def corrupted_cifar10(
         "seed": seed,
     }
     arrays = cached_arrays("ccifar10", recipe, lambda: _generate(development, test, settings, seed))
-
-    def examples(split: str) -> Examples:
-        return Examples(arrays[f"{split}_images"], arrays[f"{split}_labels"])
-
-    count = len(CORRUPTIONS)
-    return Dataset(
-        training=TrainingData(examples("train"), examples("validation"), num_classes=count),
-        bias_labels=BiasLabels(arrays["train_bias"], arrays["validation_bias"], count),
-        test=EvaluationData(examples("test"), arrays["test_bias"], count),
+    splits = (
+        (Examples(arrays[f"{split}_images"], arrays[f"{split}_labels"]), arrays[f"{split}_bias"])
+        for split in ("train", "validation", "test")
     )
+    return assemble(splits, len(CORRUPTIONS))
 
 
 def _generate(
-    development: Digits, test: Digits, settings: DataSettings, seed: int
+    development: LabelledImages, test: LabelledImages, settings: DataSettings, seed: int
 ) -> dict[str, np.ndarray]:
     # A stream each, so that no split's corruptions depend on another's size.
     split_rng, train_rng, validation_rng, test_rng = np.random.default_rng(seed).spawn(4)
@@ -51,7 +50,7 @@ def _generate(
         ("test", test, settings.test_size, test_rng),
     ):
         # The subset comes first, so that the counts of conflicting images are exact within it.
-        images, labels = clean.take(at_most(size, len(clean.labels), rng))
+        images, labels = clean.sample(size, rng)
         if split == "test":
             bias = unbiased_colors(labels, rng)
         else:
@@ -62,7 +61,7 @@ def _generate(
     return arrays
 
 
-def _digest(split: Digits) -> str:
+def _digest(split: LabelledImages) -> str:
     digest = hashlib.sha256(np.ascontiguousarray(split.images).data)
     digest.update(split.labels.astype("<i4").tobytes())
     return digest.hexdigest()

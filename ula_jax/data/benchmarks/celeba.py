@@ -2,9 +2,17 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.benchmarks.image_files import assemble, image_files, locate
+from ula_jax.data.benchmarks.image_files import image_files
+from ula_jax.data.benchmarks.splits import (
+    assemble,
+    draw_splits,
+)
 from ula_jax.data.benchmarks.tables import read_table, require_same_images, splits
+from ula_jax.data.files import locate
+from ula_jax.data.images import LazyImages
 from ula_jax.data.types import Dataset, Framing
 from ula_jax.errors import UserError
 
@@ -32,13 +40,18 @@ def has_celeba(root: Path) -> bool:
     return locate(root, _HOME, "|".join(_PARTS.values())) is not None
 
 
-def read_celeba(root: Path, settings: DataSettings, seed: int) -> Dataset:
-    """Class 1 has `label_attribute`, and bias 1 has `bias_attribute`."""
+def chosen_attributes(settings: DataSettings) -> tuple[str, str]:
     label, bias = settings.label_attribute, settings.bias_attribute
     if label.lower() == bias.lower():
         raise UserError(
             f"data.label_attribute and data.bias_attribute are both {label!r}. Change one of them."
         )
+    return label, bias
+
+
+def read_celeba(root: Path, settings: DataSettings, seed: int) -> Dataset:
+    """Class 1 has `label_attribute`, and bias 1 has `bias_attribute`."""
+    label, bias = chosen_attributes(settings)
     attributes_path, partition_path, folder = _find_parts(root)
     attributes = read_table(attributes_path, "image_id", {label: (-1, 1), bias: (-1, 1)})
     partition = read_table(
@@ -46,16 +59,13 @@ def read_celeba(root: Path, settings: DataSettings, seed: int) -> Dataset:
     )
     require_same_images(attributes, partition)
     size, framing = stored_size(settings.image_size)
-    return assemble(
-        lambda rows: image_files(folder, [attributes.names[row] for row in rows], size),
-        labels=attributes.columns[label] == 1,
-        bias=attributes.columns[bias] == 1,
-        split=splits(partition, "partition"),
-        num_classes=2,
-        framing=framing,
-        settings=settings,
-        seed=seed,
-    )
+
+    def load(rows: np.ndarray) -> LazyImages:
+        return image_files(folder, [attributes.names[row] for row in rows], size)
+
+    labels, biases = (attributes.columns[name] == 1 for name in (label, bias))
+    drawn = draw_splits(load, labels, biases, splits(partition, "partition"), settings, seed)
+    return assemble(drawn, 2, framing)
 
 
 def _find_parts(root: Path) -> tuple[Path, Path, Path]:

@@ -1,6 +1,5 @@
 """Finds and reads CIFAR-10 (Krizhevsky, 2009) as batch files or class folders, packed or not."""
 
-import contextlib
 import hashlib
 import io
 import lzma
@@ -15,9 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from ula_jax.data.benchmarks.colored import Digits
-from ula_jax.data.benchmarks.image_files import decode
+from ula_jax.data.benchmarks.splits import (
+    CleanImages,
+    LabelledImages,
+)
 from ula_jax.data.cache import cached_arrays
+from ula_jax.data.files import files_under, reading
+from ula_jax.data.pixels import benchmark_pixels
 from ula_jax.errors import UserError
 
 CLASSES = (
@@ -25,6 +28,7 @@ CLASSES = (
 )  # fmt: skip
 URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
 _BATCHES = (*(f"data_batch_{number}" for number in range(1, 6)), "test_batch")
+_SPLITS = ("train", "test")
 _IMAGE_BYTES = 3 * 32 * 32
 _FORMAT_VERSION = 1  # Raise it with any change to what the same files are read as.
 _CURE = "Download or unpack CIFAR-10 again."
@@ -40,7 +44,7 @@ def has_cifar10(root: Path) -> bool:
     return _find(root) is not None
 
 
-def read_cifar10(root: Path) -> tuple[Digits, Digits]:
+def read_cifar10(root: Path) -> CleanImages:
     """The training and the test images, as uint8 [N, 32, 32, 3], with their classes."""
     found = _find(root)
     if found is None:
@@ -54,14 +58,12 @@ def read_cifar10(root: Path) -> tuple[Digits, Digits]:
 
     def read() -> dict[str, np.ndarray]:
         files = _archive_members(source) if source.is_file() else _contents(paths)
-        return _assemble(source, files)
+        return _arrays(source, files)
 
     recipe = {"version": _FORMAT_VERSION, "source": str(source), "files": _identity(paths)}
     arrays = cached_arrays("cifar10", recipe, read)
-    return (
-        Digits(arrays["train_images"], arrays["train_labels"]),
-        Digits(arrays["test_images"], arrays["test_labels"]),
-    )
+    train, test = (LabelledImages(arrays[f"{s}_images"], arrays[f"{s}_labels"]) for s in _SPLITS)
+    return train, test
 
 
 def _find(root: Path) -> tuple[Path, list[str]] | None:
@@ -94,31 +96,21 @@ def _candidates(root: Path) -> Iterator[str]:
         name = entry.name.lower()
         if entry.is_file():
             yield str(entry)
-        elif _NAMED_CIFAR10.match(name) or name in ("train", "test"):
-            for folder, subfolders, files in os.walk(entry, followlinks=True):
-                subfolders[:] = sorted(sub for sub in subfolders if not sub.startswith((".", "__")))
-                yield from (f"{folder}{os.sep}{file}" for file in sorted(files))
+        elif _NAMED_CIFAR10.match(name) or name in _SPLITS:
+            yield from sorted(f"{entry}/{name}" for name in files_under(entry))
 
 
 def _identity(paths: list[str]) -> str:
     """Changes when a file is added, removed or written, and reads none of them."""
-    with _naming_unreadable_files():
+    with reading(paths[0]):
         stats = zip(paths, map(os.stat, paths), strict=True)
         described = repr([(path, stat.st_size, stat.st_mtime_ns) for path, stat in stats])
     return hashlib.sha256(described.encode()).hexdigest()
 
 
 def _contents(paths: list[str]) -> Iterator[tuple[str, bytes]]:
-    with _naming_unreadable_files():
+    with reading(paths[0]):
         yield from ((path, Path(path).read_bytes()) for path in paths)
-
-
-@contextlib.contextmanager
-def _naming_unreadable_files() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UserError(f"{error.filename} cannot be read: {error.strerror}. {_CURE}") from None
 
 
 def _archive_members(path: Path) -> Iterator[tuple[str, bytes]]:
@@ -136,16 +128,18 @@ def _archive_members(path: Path) -> Iterator[tuple[str, bytes]]:
         raise UserError(f"{path} is truncated or damaged: {reason}. Download it again.") from None
 
 
-def _assemble(source: Path, files: Iterable[tuple[str, bytes]]) -> dict[str, np.ndarray]:
+def _arrays(source: Path, files: Iterable[tuple[str, bytes]]) -> dict[str, np.ndarray]:
     """The order of the images depends on their files' names alone."""
-    batches: dict[str, Digits] = {}
+    batches: dict[str, LabelledImages] = {}
     images: dict[str, list[tuple[int, str, np.ndarray]]] = {"train": [], "test": []}
     for path, content in files:
         lowered = path.lower().replace(os.sep, "/")
         if image := _IMAGE.fullmatch(lowered):
             file = io.BytesIO(content)
             file.name = path
-            images[image[2]].append((CLASSES.index(image[3]), image[4], decode(file, (32, 32))))
+            images[image[2]].append(
+                (CLASSES.index(image[3]), image[4], benchmark_pixels(file, (32, 32)))
+            )
         elif batch := _BATCH.fullmatch(lowered):
             batches[batch[1]] = _parse_batch(path, content, is_binary=bool(batch[2]))
 
@@ -171,14 +165,14 @@ def _require(source: Path, missing: list[str]) -> None:
         raise UserError(f"{source} lacks CIFAR-10's {', '.join(missing)}. {_CURE}")
 
 
-def _parse_batch(path: str, content: bytes, is_binary: bool) -> Digits:
+def _parse_batch(path: str, content: bytes, is_binary: bool) -> LabelledImages:
     try:
         rows, labels = _binary_batch(content) if is_binary else _pickled_batch(content)
         if not np.isin(labels, range(len(CLASSES))).all():
             raise ValueError("it has labels outside 0 to 9")
     except ValueError as error:
         raise UserError(f"{path} is truncated or damaged: {error}. {_CURE}") from None
-    return Digits(rows.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), labels)
+    return LabelledImages(rows.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), labels)
 
 
 def _binary_batch(content: bytes) -> tuple[np.ndarray, np.ndarray]:

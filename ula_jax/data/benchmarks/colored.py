@@ -1,11 +1,15 @@
-"""Colours grey digits by the protocol of Nam et al. (2020), "Learning from Failure"."""
-
-from typing import NamedTuple
+"""Colours grey digits as in "Learning from Failure" (Nam et al. 2020), or systematically."""
 
 import numpy as np
 
-from ula_jax.data.types import BiasLabels, Dataset, EvaluationData, Examples, TrainingData
-from ula_jax.errors import UserError
+from ula_jax.config.settings import DataSettings
+from ula_jax.data.benchmarks.splits import (
+    LabelledImages,
+    assemble,
+    hold_out,
+)
+from ula_jax.data.benchmarks.systematic import seen_groups
+from ula_jax.data.types import Dataset, Examples
 
 # Row k is the usual colour of digit k.
 COLORS = np.array(
@@ -27,51 +31,31 @@ _COLOR_NOISE = 0.005
 _PAINT_CHUNK = 2048  # Bounds the float copy of the images.
 
 
-class Digits(NamedTuple):
-    """Images, as uint8 [N, height, width] or [N, height, width, 3], and their classes [N]."""
-
-    images: np.ndarray
-    labels: np.ndarray
-
-    def take(self, indices: np.ndarray) -> "Digits":
-        return Digits(self.images[indices], self.labels[indices])
-
-
-def hold_out(digits: Digits, size: int, rng: np.random.Generator) -> tuple[Digits, Digits]:
-    """Splits at random into the rest, and a validation set of `size`."""
-    if size >= len(digits.labels):
-        raise UserError(
-            f"data.validation_size is {size:,}, which leaves none of the "
-            f"{len(digits.labels):,} images for training. Lower it."
-        )
-    order = rng.permutation(len(digits.labels))
-    return digits.take(order[size:]), digits.take(order[:size])
-
-
 def colored_digits(
-    development: Digits, test: Digits, conflict_ratio: float, validation_size: int, seed: int
+    development: LabelledImages, test: LabelledImages, settings: DataSettings, seed: int
 ) -> Dataset:
     """Biased training and validation sets from `development`, and an unbiased test set."""
+    rng = np.random.default_rng(seed)
+    wanted = settings.train_size and settings.train_size + settings.validation_size
+    development, test = development.sample(wanted, rng), test.sample(settings.test_size, rng)
     # A stream each, so that no split's colours depend on another's size.
-    split_rng, train_rng, validation_rng, test_rng = np.random.default_rng(seed).spawn(4)
-    train, validation = hold_out(development, validation_size, split_rng)
-    train_bias = biased_colors(train.labels, conflict_ratio, train_rng)
-    validation_bias = biased_colors(validation.labels, conflict_ratio, validation_rng)
-    return Dataset(
-        training=TrainingData(
-            train=paint(train, train_bias, train_rng),
-            validation=paint(validation, validation_bias, validation_rng),
-            num_classes=len(COLORS),
-        ),
-        bias_labels=BiasLabels(train_bias, validation_bias, len(COLORS)),
-        test=unbiased(test, test_rng),
-    )
+    split_rng, *rngs = np.random.default_rng(seed).spawn(4)
+    parts = hold_out(development, settings.validation_size, split_rng)
+    colors = [biased_colors(parts[at].labels, settings.conflict_ratio, rngs[at]) for at in (0, 1)]
+    return _painted([*parts, test], [*colors, unbiased_colors(test.labels, rngs[2])], rngs)
 
 
-def unbiased(digits: Digits, rng: np.random.Generator) -> EvaluationData:
-    """Paints each class evenly in all the colours."""
-    colors = unbiased_colors(digits.labels, rng)
-    return EvaluationData(paint(digits, colors, rng), colors, len(COLORS))
+def systematic_digits(
+    development: LabelledImages, test: LabelledImages, settings: DataSettings, seed: int
+) -> Dataset:
+    """Training and validation sets in `colors_per_class` colours a digit, and a test set in all."""
+    band_rng, split_rng, *rngs = np.random.default_rng(seed).spawn(5)
+    seen = seen_groups(len(COLORS), settings.colors_per_class, band_rng)
+    train, validation = hold_out(development, settings.validation_size, split_rng)
+    parts = train.sample(settings.train_size, rngs[0]), validation
+    test = test.sample(settings.test_size, rngs[2])
+    colors = [_seen_colors(parts[at].labels, seen, rngs[at]) for at in (0, 1)]
+    return _painted([*parts, test], [*colors, unbiased_colors(test.labels, rngs[2])], rngs)
 
 
 def unbiased_colors(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -94,7 +78,7 @@ def biased_colors(labels: np.ndarray, ratio: float, rng: np.random.Generator) ->
     return colors
 
 
-def paint(digits: Digits, colors: np.ndarray, rng: np.random.Generator) -> Examples:
+def paint(digits: LabelledImages, colors: np.ndarray, rng: np.random.Generator) -> Examples:
     """Multiplies each grey image by its colour, which is jittered a little."""
     noise = rng.standard_normal((len(colors), 3), dtype=np.float32)
     tints = np.clip(COLORS[colors] + _COLOR_NOISE * noise, 0, 1)
@@ -105,3 +89,19 @@ def paint(digits: Digits, colors: np.ndarray, rng: np.random.Generator) -> Examp
             tint = tints[rows, channel, None, None]
             images[rows, :, :, channel] = np.rint(digits.images[rows] * tint)
     return Examples(images, digits.labels.astype(np.int32))
+
+
+def _painted(
+    parts: list[LabelledImages], colors: list[np.ndarray], rngs: list[np.random.Generator]
+) -> Dataset:
+    return assemble(zip(map(paint, parts, colors, rngs), colors, strict=True), len(COLORS))
+
+
+def _seen_colors(labels: np.ndarray, seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Spreads each digit evenly over the colours that it is seen in."""
+    seen_colors, seen_digits = np.divmod(seen, len(COLORS))
+    colors = np.empty(len(labels), np.int32)
+    for digit in range(len(COLORS)):
+        members = rng.permutation(np.flatnonzero(labels == digit))
+        colors[members] = np.resize(seen_colors[seen_digits == digit], len(members))
+    return colors

@@ -189,7 +189,7 @@ def _frost_photographs() -> list[np.ndarray]:
                 photographs.append(np.asarray(photo.convert("RGB"))[2::5, 2::5] / np.float32(255))
     except (importlib.metadata.PackageNotFoundError, OSError) as error:
         raise UserError(
-            f"The photographs of frost cannot be read ({error}). Install them with "
-            "`pip install --force-reinstall --no-deps imagecorruptions`."
+            "Corrupted CIFAR-10 needs the extra `ccifar10`, for the photographs of frost in "
+            f"imagecorruptions ({error}). Run `pip install '.[ccifar10]'` in a clone of ula-jax."
         ) from None
     return photographs

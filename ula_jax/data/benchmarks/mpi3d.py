@@ -8,9 +8,15 @@ import numpy as np
 
 from ula_jax.config.settings import DataSettings
 from ula_jax.data.benchmarks import npz
-from ula_jax.data.benchmarks.subsets import at_most
+from ula_jax.data.benchmarks.splits import (
+    Split,
+    assemble,
+    rows_in_use,
+)
 from ula_jax.data.benchmarks.systematic import systematic_splits
-from ula_jax.data.types import BiasLabels, Dataset, EvaluationData, Examples, TrainingData
+from ula_jax.data.files import files_of
+from ula_jax.data.types import Dataset, Examples
+from ula_jax.data.wording import some
 from ula_jax.errors import UserError
 
 NUM_SHAPES = NUM_COLORS = 6
@@ -20,12 +26,11 @@ _ARCHIVE_NAMES = ("real.npz", "mpi3d_real.npz")
 _HOME = "https://github.com/rr-learning/disentanglement_dataset"
 _log = logging.getLogger(__name__)
 
-_Split = tuple[Examples, np.ndarray]  # With the colours.
-
 
 def read_smpi3d(root: Path, settings: DataSettings, seed: int) -> Dataset:
     """From the authors' split files in `root`/mpi3d, or else from the MPI3D archive there."""
-    found = _find_files(root)
+    present = [path for path in files_of(root, "mpi3d.*") if path.suffix.lower() == ".npz"]
+    found = {path.name.lower(): path for path in reversed(present)}
     names = [
         f"mpi3d_real_{split}_K{settings.colors_per_class}_seed{seed}.npz"
         for split in ("train", "valid", "test")
@@ -41,25 +46,10 @@ def read_smpi3d(root: Path, settings: DataSettings, seed: int) -> Dataset:
         splits = _split_archive(archives[0], settings, seed)
     else:
         raise UserError(_how_to_get(root, settings.source, missing, found))
-    (train, train_colors), (validation, validation_colors), (test, test_colors) = splits
-    return Dataset(
-        training=TrainingData(train, validation, NUM_SHAPES),
-        bias_labels=BiasLabels(train_colors, validation_colors, NUM_COLORS),
-        test=EvaluationData(test, test_colors, NUM_COLORS),
-    )
+    return assemble(splits, NUM_SHAPES)
 
 
-def _find_files(root: Path) -> dict[str, Path]:
-    """The .npz files by lower-case name. Allows for nesting, and for a root one too deep."""
-    candidates = [*sorted(root.glob("[mM][pP][iI]3[dD]*/**/*")), *sorted(root.glob("*"))]
-    found: dict[str, Path] = {}
-    for path in candidates:
-        if path.suffix.lower() == ".npz" and not path.name.startswith(".") and path.is_file():
-            found.setdefault(path.name.lower(), path)
-    return found
-
-
-def _split_archive(path: Path, settings: DataSettings, seed: int) -> list[_Split]:
+def _split_archive(path: Path, settings: DataSettings, seed: int) -> list[Split]:
     packed = npz.packed_images(path, "images")
     group_size, rest = divmod(packed.count, NUM_COLORS * NUM_SHAPES)
     if rest:
@@ -81,14 +71,11 @@ def _split_archive(path: Path, settings: DataSettings, seed: int) -> list[_Split
     return splits
 
 
-def _read_split_files(paths: Sequence[Path], settings: DataSettings, seed: int) -> list[_Split]:
+def _read_split_files(paths: Sequence[Path], settings: DataSettings, seed: int) -> list[Split]:
     # All three are checked before the first is unpacked, which takes a while.
     files = [_open_split_file(path) for path in paths]
-    sizes = (settings.train_size, settings.validation_size, settings.test_size)
-    rngs = np.random.default_rng(seed).spawn(3)
-    splits = []
-    for (packed, attributes), size, rng in zip(files, sizes, rngs, strict=True):
-        rows = at_most(size, packed.count, rng)
+    splits, used = [], rows_in_use([packed.count for packed, _ in files], settings, seed)
+    for (packed, attributes), rows in zip(files, used, strict=True):
         (images,) = npz.unpack(packed, [rows], packed.path.stem)
         splits.append((Examples(images, attributes[rows, 1]), attributes[rows, 0]))
     return splits
@@ -119,6 +106,5 @@ def _how_to_get(root: Path, source: str, missing: list[str], found: Mapping[str,
             "https://github.com/tsirif/uLA generates (K is data.colors_per_class)"
         )
     if found:
-        names = [path.name for path in found.values()]
-        lines.append(f"Found instead: {', '.join(names[:8])}{', ...' if names[8:] else ''}.")
+        lines.append(f"Found instead: {some(sorted(path.name for path in found.values()), 8)}.")
     return "\n".join([*lines, "Or set data.root or ULA_DATA_DIR to a folder that has mpi3d/."])

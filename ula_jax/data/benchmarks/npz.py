@@ -15,7 +15,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from ula_jax.data.cache import cache_root, cached_folder
+from ula_jax.data.cache import cached_folder
 from ula_jax.data.images import LazyImages
 from ula_jax.errors import UserError
 
@@ -63,14 +63,7 @@ def unpack(packed: PackedImages, selections: Sequence[np.ndarray], name: str) ->
         with (folder / "images.bin").open("wb") as target:
             target.writelines(images.data for images in _stream_rows(packed, rows))
 
-    try:
-        path = cached_folder(name, {"format": 1, "rows": _digest(packed, rows)}, fill)
-    except OSError as error:
-        raise UserError(
-            f"Cannot write {size / 1e9:.1f} GB of images to {cache_root()}: {error}. Make room "
-            "there, or set ULA_CACHE_DIR to another folder."
-        ) from None
-    path /= "images.bin"
+    path = cached_folder(name, {"format": 1, "rows": _digest(packed, rows)}, fill) / "images.bin"
     if not path.is_file() or path.stat().st_size != size:
         raise UserError(f"{path} is incomplete. Delete its folder to have it written again.")
     return [

@@ -12,15 +12,18 @@ from typing import Any
 import numpy as np
 
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.benchmarks.celeba import stored_size
-from ula_jax.data.benchmarks.colored import Digits
-from ula_jax.data.benchmarks.image_files import decode
-from ula_jax.data.benchmarks.subsets import at_most
+from ula_jax.data.benchmarks.celeba import chosen_attributes, stored_size
+from ula_jax.data.benchmarks.splits import (
+    CleanImages,
+    LabelledImages,
+    Split,
+    assemble,
+    rows_in_use,
+)
 from ula_jax.data.images import LazyImages
-from ula_jax.data.types import BiasLabels, Dataset, EvaluationData, Examples, TrainingData
+from ula_jax.data.pixels import benchmark_pixels
+from ula_jax.data.types import Dataset, Examples
 from ula_jax.errors import UserError
-
-_IMAGE_SHAPES = {"mnist": (28, 28), "cifar10": (32, 32, 3)}
 
 
 def has_tfds(root: Path, name: str) -> bool:
@@ -28,10 +31,10 @@ def has_tfds(root: Path, name: str) -> bool:
     return _find_folder(root, name) is not None
 
 
-def read_tfds_arrays(root: Path, name: str) -> tuple[Digits, Digits]:
-    """The training and test images of "mnist", [N, 28, 28], or of "cifar10", [N, 32, 32, 3]."""
+def read_tfds_arrays(root: Path, name: str, shape: tuple[int, ...]) -> CleanImages:
+    """The training and the test images of `name`, each of `shape`."""
     train, test = _open_splits(root, name, ("train", "test"))
-    return _read_arrays(train, _IMAGE_SHAPES[name]), _read_arrays(test, _IMAGE_SHAPES[name])
+    return _read_arrays(train, shape), _read_arrays(test, shape)
 
 
 def read_tfds_celeba(root: Path, settings: DataSettings, seed: int) -> Dataset:
@@ -39,21 +42,12 @@ def read_tfds_celeba(root: Path, settings: DataSettings, seed: int) -> Dataset:
     splits = _open_splits(root, "celeb_a", ("train", "validation", "test"))
     keys = _attribute_keys(splits[0], settings)
     size, framing = stored_size(settings.image_size)
-    limits = (settings.train_size, settings.validation_size, settings.test_size)
-    rngs = np.random.default_rng(seed).spawn(3)
-    (train, train_bias), (validation, validation_bias), (test, test_bias) = (
-        _read_faces(split, at_most(limit, len(split.records), rng), keys, size)
-        for split, limit, rng in zip(splits, limits, rngs, strict=True)
-    )
-    return Dataset(
-        training=TrainingData(train, validation, num_classes=2, framing=framing),
-        bias_labels=BiasLabels(train_bias, validation_bias, num_bias=2),
-        test=EvaluationData(test, test_bias, num_bias=2),
-    )
+    used = zip(splits, rows_in_use([len(s.records) for s in splits], settings, seed), strict=True)
+    return assemble((_read_faces(split, rows, keys, size) for split, rows in used), 2, framing)
 
 
 @dataclass(frozen=True)
-class _Split:
+class _Records:
     """Raw records, since TFDS's own decoding converts every feature, wanted or not."""
 
     folder: Path
@@ -75,47 +69,40 @@ class _Split:
             ) from None
         return tf_example_pb2.Example.FromString(record).features.feature
 
-    def decode(self, features: Any, row: int, size: tuple[int, int]) -> np.ndarray:
+    def image(self, features: Any, row: int, size: tuple[int, int]) -> np.ndarray:
         file = io.BytesIO(features["image"].bytes_list.value[0])
         file.name = f"Image {row:,} of the {self.name} split in {self.folder}"
-        return decode(file, size)
+        return benchmark_pixels(file, size)
 
 
-def _read_arrays(split: _Split, shape: tuple[int, ...]) -> Digits:
+def _read_arrays(split: _Records, shape: tuple[int, ...]) -> LabelledImages:
     count = len(split.records)
     images, labels = np.empty((count, *shape), np.uint8), np.empty(count, np.int32)
     for row in range(count):
         features = split.features(row)
-        image = split.decode(features, row, (shape[0], shape[1]))
+        image = split.image(features, row, (shape[0], shape[1]))
         images[row] = image if len(shape) == 3 else image[..., 0]
         labels[row] = features["label"].int64_list.value[0]
-    return Digits(images, labels)
+    return LabelledImages(images, labels)
 
 
-def _attribute_keys(split: _Split, settings: DataSettings) -> list[str]:
+def _attribute_keys(split: _Records, settings: DataSettings) -> list[str]:
     """The names of the label's feature and of the bias's."""
     features = split.features(0)
     names = sorted(key.partition("/")[2] for key in features if key.startswith("attributes/"))
     by_lower_case = {name.lower(): name for name in names}
-    keys = []
-    for field in ("label_attribute", "bias_attribute"):
-        wanted = getattr(settings, field)
+    for role, wanted in zip(("label", "bias"), chosen_attributes(settings), strict=True):
         if wanted.lower() not in by_lower_case:
             raise UserError(
-                f"data.{field} is {wanted!r}, which {split.folder} does not have. Choose one of "
-                f"{', '.join(names)}."
+                f"data.{role}_attribute is {wanted!r}, which {split.folder} does not have. Choose "
+                f"one of {', '.join(names)}."
             )
-        keys.append(f"attributes/{by_lower_case[wanted.lower()]}")
-    if keys[0] == keys[1]:
-        raise UserError(
-            f"data.label_attribute and data.bias_attribute are both {wanted!r}. Change one of them."
-        )
-    return keys
+    return [f"attributes/{by_lower_case[name.lower()]}" for name in chosen_attributes(settings)]
 
 
 def _read_faces(
-    split: _Split, rows: np.ndarray, keys: Sequence[str], size: tuple[int, int]
-) -> tuple[Examples, np.ndarray]:
+    split: _Records, rows: np.ndarray, keys: Sequence[str], size: tuple[int, int]
+) -> Split:
     """The examples and their bias. Each record's checksum is compared on the way."""
     digest = hashlib.sha256(f"{size[0]}x{size[1]}".encode())
     values = np.empty((len(keys), len(rows)), np.int32)
@@ -124,7 +111,7 @@ def _read_faces(
         digest.update(features["image"].bytes_list.value[0])
 
     def read(index: int) -> np.ndarray:
-        return split.decode(split.features(rows[index]), rows[index], size)
+        return split.image(split.features(rows[index]), rows[index], size)
 
     labels, bias = values
     images = LazyImages(read, (len(rows), *size, 3), digest.hexdigest())
@@ -146,7 +133,7 @@ def _find_folder(root: Path, name: str) -> Path | None:
     return max(folders, key=lambda path: [*map(int, path.name.split("."))], default=None)
 
 
-def _open_splits(root: Path, name: str, splits: Sequence[str]) -> list[_Split]:
+def _open_splits(root: Path, name: str, splits: Sequence[str]) -> list[_Records]:
     folder = _find_folder(root, name)
     if folder is None:
         raise UserError(
@@ -170,7 +157,7 @@ def _open_splits(root: Path, name: str, splits: Sequence[str]) -> list[_Split]:
         try_gcs=False,
         deserialize_method=tfds.decode.DeserializeMethod.RAW_BYTES,
     )
-    return [_Split(folder, split, sources[split]) for split in splits]
+    return [_Records(folder, split, sources[split]) for split in splits]
 
 
 def _check_metadata(folder: Path, splits: Sequence[str]) -> None:

@@ -2,9 +2,17 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.benchmarks.image_files import assemble, entries, image_files, locate, matching
+from ula_jax.data.benchmarks.image_files import image_files
+from ula_jax.data.benchmarks.splits import (
+    assemble,
+    draw_splits,
+)
 from ula_jax.data.benchmarks.tables import Table, read_table, splits
+from ula_jax.data.files import entries, locate, matching
+from ula_jax.data.images import LazyImages
 from ula_jax.data.types import Dataset, Framing
 from ula_jax.errors import UserError
 
@@ -26,16 +34,12 @@ def read_waterbirds(root: Path, settings: DataSettings, seed: int) -> Dataset:
         _require_a_row_for_each_image(table)
     crop = settings.image_size or _CROP
     side = round(crop * _SIDE / _CROP)
-    return assemble(
-        lambda rows: image_files(path.parent, [table.names[row] for row in rows], (side, side)),
-        labels=table.columns["y"],
-        bias=table.columns["place"],
-        split=splits(table, "split"),
-        num_classes=2,
-        framing=Framing(crop=crop),
-        settings=settings,
-        seed=seed,
-    )
+
+    def load(rows: np.ndarray) -> LazyImages:
+        return image_files(path.parent, [table.names[row] for row in rows], (side, side))
+
+    columns = table.columns["y"], table.columns["place"], splits(table, "split")
+    return assemble(draw_splits(load, *columns, settings, seed), 2, Framing(crop=crop))
 
 
 def _require_a_row_for_each_image(table: Table) -> None:

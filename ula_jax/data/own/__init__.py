@@ -2,7 +2,7 @@
 
 from ula_jax.data.own.datasets import from_arrays, full_fingerprint, read_own
 from ula_jax.data.own.inference import read_for_evaluation, read_for_prediction
-from ula_jax.data.own.pixels import as_pixels
+from ula_jax.data.pixels import as_pixels
 
 __all__ = [
     "as_pixels",

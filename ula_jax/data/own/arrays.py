@@ -4,6 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from ula_jax.data.own.listing import Listing, Row
 from ula_jax.data.own.names import tidy
 from ula_jax.data.own.splits import parse_splits
-from ula_jax.data.own.wording import counted, some
+from ula_jax.data.wording import counted, some
 from ula_jax.errors import UserError
 
 ARRAY_SUFFIXES = (".npz", ".npy")
@@ -22,24 +23,17 @@ _KEYS = {
     "split": ("split", "splits"),
     "bias": ("bias",),
     "names": ("names",),
+    "group": ("group", "groups"),
 }
 _HOW_TO_SAVE = "Save it with np.savez(FILE, features=..., labels=...)."
 
 
-def list_arrays(
-    origin: str,
-    features: Any,
-    labels: Any = None,
-    split: Any = None,
-    bias: Any = None,
-    names: Any = None,
-) -> Listing:
-    """The rows in the order given. Only prediction does without `labels`."""
+def list_arrays(origin: str, features: Any, **columns: Any) -> Listing:
+    """The rows in the order given. `columns` go by `_KEYS`. Only prediction has no `labels`."""
     matrix = _matrix(origin, features)
-    columns = {"labels": labels, "split": split, "bias": bias, "names": names}
-    text = {key: _column(origin, key, values, len(matrix)) for key, values in columns.items()}
+    text = {key: _column(origin, key, columns.get(key), len(matrix)) for key in list(_KEYS)[1:]}
     empty = {label for label in set(text["labels"]) if not tidy(label)}
-    if labels is not None and empty:
+    if "labels" in columns and empty:
         unlabelled = [str(at) for at, label in enumerate(text["labels"]) if label in empty]
         raise UserError(
             f"{origin}: there is no label in {counted(len(unlabelled), 'row')}, counting from 0: "
@@ -47,7 +41,8 @@ def list_arrays(
         )
     splits = parse_splits(text["split"], lambda at: f"{origin}, row {at}")
     called = (name or str(at) for at, name in enumerate(text["names"]))
-    return Listing(origin, list(map(Row, called, text["labels"], splits, text["bias"])), matrix)
+    rows = map(Row, called, text["labels"], splits, text["bias"], repeat(0), text["group"])
+    return Listing(origin, list(rows), matrix)
 
 
 def list_npz(path: Path) -> Listing:

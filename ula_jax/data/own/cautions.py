@@ -8,19 +8,20 @@ import numpy as np
 
 from ula_jax.data.own.classes import Coded
 from ula_jax.data.own.listing import SPLIT_NAMES, TEST, TRAIN, VALIDATION, Listing
-from ula_jax.data.own.wording import counted, some
+from ula_jax.data.wording import counted, some
 
 
 def missing_classes(classes: Coded, parts: Sequence[np.ndarray]) -> list[str]:
     """`parts` has the rows of each split."""
-    warnings = []
+    warnings, names = [], classes.names + classes.test_only
     for split, consequence in (
         (TRAIN, "The model cannot learn such a class, and will get all its examples wrong."),
         (VALIDATION, "Such a class has no say in which model is selected."),
         (TEST, "The test results say nothing about such a class."),
     ):
-        counts = np.bincount(classes.codes[parts[split]], minlength=len(classes.names))
-        absent = [classes.names[label] for label in np.flatnonzero(counts == 0)]
+        counts = np.bincount(classes.codes[parts[split]], minlength=len(names))
+        expected = names if split == TRAIN else classes.names
+        absent = list(itertools.compress(expected, counts == 0))
         if absent and len(parts[split]):
             warnings.append(
                 f"The {SPLIT_NAMES[split]} split lacks {counted(len(absent), 'class')}: "
@@ -31,7 +32,9 @@ def missing_classes(classes: Coded, parts: Sequence[np.ndarray]) -> list[str]:
 
 def typing_slips(classes: Coded) -> list[str]:
     """A class of one or two examples, whose name is nearly that of a large one."""
-    sizes = dict(zip(classes.names, np.bincount(classes.codes).tolist(), strict=False))
+    sizes = dict(
+        zip(classes.names + classes.test_only, np.bincount(classes.codes).tolist(), strict=False)
+    )
     large = [name for name, size in sizes.items() if size >= 10]
     slips = [
         f"{name} for {meant[0]}"
@@ -82,6 +85,19 @@ def duplicates(
             f"Found {counted(int(found.sum()), listing.noun)} identical to one with another label: "
             f"{pairs(used[found], twins[found])}. Check the labels of these duplicates."
         )
+    return warnings
+
+
+def parted_groups(listing: Listing, groups: np.ndarray, parts: Sequence[np.ndarray]) -> list[str]:
+    warnings = []
+    for earlier, later in itertools.combinations(range(len(parts)), 2):
+        rows = parts[later][np.isin(groups[parts[later]], groups[parts[earlier]])]
+        if shared := sorted({listing.rows[row].group for row in rows}):
+            warnings.append(
+                f"The {SPLIT_NAMES[earlier]} and the {SPLIT_NAMES[later]} split share "
+                f"{counted(len(shared), 'group')}: {some(shared)}. That makes the accuracy look "
+                "better than it is. Keep each group in one split."
+            )
     return warnings
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ula_jax.data.own.folders import table_hint
-from ula_jax.data.own.listing import TRAIN, VALIDATION, Listing
+from ula_jax.data.own.listing import TEST, TRAIN, VALIDATION, Listing
 from ula_jax.data.own.names import (
     folded,
     match_names,
@@ -17,8 +17,8 @@ from ula_jax.data.own.names import (
     usual_spellings,
     whole_number,
 )
-from ula_jax.data.own.wording import counted, some
 from ula_jax.data.types import UNKNOWN_BIAS
+from ula_jax.data.wording import counted, some
 from ula_jax.errors import UserError
 
 MAX_CLASSES = 2000
@@ -27,10 +27,11 @@ _FORMULA_ERROR = re.compile(r"#(\S+[!?]|\w[/.]\w\.?|NV)|Err:\d+")  # Such as #N/
 
 
 class Coded(NamedTuple):
-    """Each row's number, and the name of each number."""
+    """Each row's number, and the name of each. The numbers count on into `test_only`."""
 
     codes: np.ndarray
     names: tuple[str, ...]
+    test_only: tuple[str, ...] = ()
 
 
 def code_classes(listing: Listing) -> tuple[Coded, list[str]]:
@@ -47,25 +48,32 @@ def code_classes(listing: Listing) -> tuple[Coded, list[str]]:
             f"and validation ({some(naturally_sorted(selecting))}). Name the classes alike, or "
             "leave out the validation split to have one drawn."
         )
-    names = naturally_sorted([*learnt, *usual_spellings(s for s in labels if s not in matched)])
+    others = (row.label for row in listing.rows if row.split != TEST and row.label not in matched)
+    names = naturally_sorted([*learnt, *usual_spellings(others)])
     if len(names) > MAX_CLASSES:
         raise UserError(
             f"{listing.origin} has {len(names):,} classes ({some(names)}), and the limit is "
             f"{MAX_CLASSES:,}. Check that these are the labels, or merge or leave out rare classes."
         )
-    return Coded(_codes(labels, names), names), _spelling_warnings(set(labels), names)
+    coded = code_labels(labels, names)
+    return coded, _spelling_warnings(set(labels), names + coded.test_only)
 
 
-def code_known_classes(listing: Listing, class_names: Sequence[str]) -> np.ndarray:
-    """The labels, as a trained model numbers them."""
-    labels = [row.label for row in listing.rows]
-    if unknown := set(labels) - set(match_names(set(labels), class_names)):
-        raise UserError(
-            f"{listing.origin} has {counted(len(unknown), 'class')} that the model was not trained "
-            f"on: {some(naturally_sorted(unknown))}. The model's are: {some(class_names, 20)}. "
-            "Rename or leave out the others."
-        )
-    return _codes(labels, class_names)
+def code_labels(labels: Sequence[str], names: Sequence[str]) -> Coded:
+    """As a model with the classes `names` numbers them."""
+    matched = match_names(set(labels), names)
+    unknown = naturally_sorted(usual_spellings(s for s in labels if s not in matched))
+    return Coded(_codes(labels, [*names, *unknown]), tuple(names), unknown)
+
+
+def code_groups(listing: Listing) -> np.ndarray | None:
+    """Numbered in order of appearance. A row without a group is one of its own."""
+    name_of = {group: tidy(group) for group in {row.group for row in listing.rows}}
+    if not any(name_of.values()):
+        return None
+    number: dict[str | int, int] = {}
+    keys = (name_of[row.group] or at for at, row in enumerate(listing.rows))
+    return np.array([number.setdefault(key, len(number)) for key in keys], np.int32)
 
 
 def code_bias(listing: Listing, known: tuple[str, ...] = ()) -> Coded:

@@ -11,13 +11,13 @@ from ula_jax.config.settings import DataSettings
 from ula_jax.data.images import LazyImages
 from ula_jax.data.own import cautions
 from ula_jax.data.own.arrays import list_arrays
-from ula_jax.data.own.classes import code_bias, code_classes
+from ula_jax.data.own.classes import code_bias, code_classes, code_groups
 from ula_jax.data.own.inputs import check
 from ula_jax.data.own.kinds import list_data
 from ula_jax.data.own.listing import SPLIT_NAMES, TEST, TRAIN, VALIDATION, Listing
-from ula_jax.data.own.splits import capped, hold_out
-from ula_jax.data.own.wording import printable
+from ula_jax.data.own.splits import capped, grouped_validation_mask, validation_mask
 from ula_jax.data.types import BiasLabels, Catalog, Dataset, EvaluationData, Examples, TrainingData
+from ula_jax.data.wording import printable
 from ula_jax.errors import UserError
 
 _LEAST_SIDE, _MOST_SIDE = 8, 224
@@ -38,11 +38,13 @@ def from_arrays(
     split: Any = None,
     bias: Any = None,
     names: Any = None,
+    group: Any = None,
 ) -> Dataset:
     """Embeddings [N, D] in memory. The others are arrays, lists or pandas columns of length N."""
     if labels is None:
         raise UserError("No labels were given. Give one for each row of the features.")
-    return _dataset(list_arrays("The data", features, labels, split, bias, names), settings, seed)
+    columns = {"labels": labels, "split": split, "bias": bias, "names": names, "group": group}
+    return _dataset(list_arrays("The data", features, **columns), settings, seed)
 
 
 def full_fingerprint(dataset: Dataset) -> str:
@@ -52,6 +54,7 @@ def full_fingerprint(dataset: Dataset) -> str:
     files = [name.rpartition("/")[2] for name in (*catalog.train, *catalog.validation)]
     parts = training.train, training.validation, test.examples
     outline = [catalog.class_names, catalog.bias_names, files, [p.images.shape for p in parts]]
+    outline += catalog.test_only_classes
     digest = hashlib.sha256(json.dumps([training.fingerprint(), *outline]).encode())
     if isinstance(test.examples.images, LazyImages):
         digest.update(test.examples.images.fingerprint.encode())
@@ -68,7 +71,8 @@ def _dataset(listing: Listing, settings: DataSettings, seed: int) -> Dataset:
     listing = inputs.listing
     (classes, respellings), bias = code_classes(listing), code_bias(listing)
     identities = np.unique(inputs.facts["identity"], return_inverse=True)[1]
-    parts = _parts(listing, classes.codes, identities, settings, seed)
+    groups = code_groups(listing)
+    parts = _parts(listing, classes.codes, identities, groups, settings, seed)
     # Before any draw, so that all seeds share one size, and with it the cached features.
     side = _side(inputs.facts["shorter_side"][listing.splits() == TRAIN], settings)
     warnings = (
@@ -78,6 +82,7 @@ def _dataset(listing: Listing, settings: DataSettings, seed: int) -> Dataset:
         *cautions.missing_classes(classes, parts),
         *cautions.black_images(listing, inputs.facts["is_black"]),
         *cautions.duplicates(listing, identities, classes, parts),
+        *(cautions.parted_groups(listing, groups, parts) if groups is not None else ()),
     )
     for warning in warnings:
         _log.warning("%s", warning)
@@ -85,16 +90,25 @@ def _dataset(listing: Listing, settings: DataSettings, seed: int) -> Dataset:
         Examples(inputs.take(rows, (side, side)), classes.codes[rows]) for rows in parts
     )
     names = [tuple(printable(listing.rows[row].name) for row in rows) for rows in parts[:TEST]]
+    if groups is not None:  # Numbered afresh, so that test rows have no say.
+        groups = _by_appearance(groups[np.concatenate(parts[:TEST])])
     return Dataset(
-        TrainingData(train, validation, len(classes.names)),
+        TrainingData(train, validation, len(classes.names), groups=groups),
         BiasLabels(bias.codes[parts[TRAIN]], bias.codes[parts[VALIDATION]], len(bias.names)),
         EvaluationData(test, bias.codes[parts[TEST]], len(bias.names)),
-        Catalog(classes.names, bias.names, names[TRAIN], names[VALIDATION], warnings),
+        Catalog(
+            classes.names, bias.names, names[TRAIN], names[VALIDATION], warnings, classes.test_only
+        ),
     )
 
 
 def _parts(
-    listing: Listing, labels: np.ndarray, identities: np.ndarray, settings: DataSettings, seed: int
+    listing: Listing,
+    labels: np.ndarray,
+    identities: np.ndarray,
+    groups: np.ndarray | None,
+    settings: DataSettings,
+    seed: int,
 ) -> list[np.ndarray]:
     """The rows of each split. Each draw has its own generator, so that none affects another."""
     *rngs, holding_rng = np.random.default_rng(seed).spawn(4)
@@ -102,9 +116,18 @@ def _parts(
     parts = [np.flatnonzero(splits == split) for split in (TRAIN, VALIDATION, TEST)]
     if not len(parts[VALIDATION]):
         rows, most = parts[TRAIN], settings.validation_size
-        held = hold_out(labels[rows], identities[rows], most, holding_rng)
+        if groups is not None:
+            own = _by_appearance(groups[rows])
+            held = grouped_validation_mask(labels[rows], identities[rows], own, most, holding_rng)
+            if not held.any():
+                raise UserError(
+                    f"{listing.origin} has no group that training can spare for validation. Give "
+                    "each class two groups or more, or name the validation rows in `split`."
+                )
+        else:
+            held = validation_mask(labels[rows], identities[rows], most, holding_rng)
         if not held.any():  # All are copies. They have to be parted, which gets its warning.
-            held = hold_out(labels[rows], rows, most, holding_rng)
+            held = validation_mask(labels[rows], rows, most, holding_rng)
         if not held.any():
             raise UserError(
                 f"{listing.origin} has one training {listing.noun} in each class, which leaves "
@@ -118,6 +141,11 @@ def _parts(
             used = f"{len(parts[split]):,} of {len(rows):,} {SPLIT_NAMES[split]} {listing.noun}s"
             _log.info("Using %s, as data.%s says", used, cap)
     return parts
+
+
+def _by_appearance(values: np.ndarray) -> np.ndarray:
+    _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[inverse].astype(np.int32)
 
 
 def _side(shorter_sides: np.ndarray, settings: DataSettings) -> int:

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ula_jax.data.benchmarks.image_files import matching
+from ula_jax.data.files import entries, files_under, is_folder, matching
+from ula_jax.data.formats import is_image, is_note
 from ula_jax.data.own.listing import TRAIN, Listing, Row
-from ula_jax.data.own.names import folded, split_of
-from ula_jax.data.own.tree import images_under, subfolders
-from ula_jax.data.own.wording import counted, some
+from ula_jax.data.own.names import folded, path_order, split_of
+from ula_jax.data.wording import counted, some
 from ula_jax.errors import UserError
 
 _LAYOUT = "Put the images of each class in a folder of their own, or list them in a CSV file."
@@ -61,6 +61,21 @@ def list_folder(root: Path, known_classes: Collection[str] = ()) -> Listing:
     return Listing(str(root), rows, root.absolute(), warnings=tuple(warnings))
 
 
+def images_under(root: Path) -> tuple[list[str], list[str]]:
+    """The images' paths from `root`, sorted, and a warning of other files that lie among them."""
+    images, others = [], []
+    for name in files_under(root):
+        if is_image(f"{root}/{name}"):
+            images.append(name)
+        elif not is_note(name):
+            others.append(name)
+    # A run's folder, say, is nothing to warn of.
+    with_images = {name.rpartition("/")[0] for name in images} - {""}
+    strays = sorted(name for name in others if name.rpartition("/")[0] in with_images)
+    warning = f"Left out {counted(len(strays), 'file')} with no image's suffix: {some(strays)}."
+    return sorted(images, key=path_order), [warning] if strays else []
+
+
 def table_hint(root: Path) -> str:
     """For someone who gave the folder in place of the file in it."""
     found = matching(root, r".*\.(csv|tsv|npz)")
@@ -69,7 +84,8 @@ def table_hint(root: Path) -> str:
 
 def _doubts(root: Path, parent: str, classes: Mapping[str, _Folder]) -> Iterator[str]:
     """Signs that the folders in `parent` are not the classes that the user has in mind."""
-    if empty := sorted(f"{parent}{name}/" for name in set(subfolders(root / parent)) - {*classes}):
+    present = {entry.name for entry in entries(root / parent) if is_folder(entry)}
+    if empty := sorted(f"{parent}{name}/" for name in present.difference(classes)):
         yield f"Left out {counted(len(empty), 'folder')} with no images: {some(empty)}."
     inner = sorted({name for folder in classes.values() for name in folder.children()})
     if len(set(_named_splits(inner).values())) > 1:

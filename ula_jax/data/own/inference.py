@@ -8,17 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
+from ula_jax.data.formats import is_image
 from ula_jax.data.images import LazyImages
 from ula_jax.data.own.arrays import ARRAY_SUFFIXES, list_embeddings
-from ula_jax.data.own.classes import code_bias, code_known_classes
-from ula_jax.data.own.formats import is_image
+from ula_jax.data.own.classes import code_bias, code_labels
+from ula_jax.data.own.folders import images_under
 from ula_jax.data.own.inputs import SKIP_SETTING, check
 from ula_jax.data.own.kinds import existing, list_data
-from ula_jax.data.own.listing import SPLIT_NAMES, TRAIN, Listing, Row
+from ula_jax.data.own.listing import SPLIT_NAMES, TEST, TRAIN, Listing, Row
+from ula_jax.data.own.names import match_names
 from ula_jax.data.own.table import TABLE_SUFFIXES, list_paths
-from ula_jax.data.own.tree import images_under
-from ula_jax.data.own.wording import printable, some
 from ula_jax.data.types import EvaluationData, Examples
+from ula_jax.data.wording import counted, printable, some
 from ula_jax.errors import UserError
 
 _log = logging.getLogger(__name__)
@@ -47,10 +48,11 @@ def read_for_evaluation(
         _log.info("Evaluating on all of the data, which has no test or validation split")
     # From all splits, so that the groups are numbered as they were in training.
     bias_names = code_bias(listing).names
+    outside_test = list({row.label for row in listing.rows if row.split != TEST})
     listing = listing.take(np.flatnonzero(splits == last))
-    code_known_classes(listing, class_names)  # Its refusal need not wait for the long check.
+    listing = listing.warn(*_unknown_classes(listing, class_names, outside_test))
     listing, inputs = _checked(listing, input_shape, skip_unreadable, workers, skip_option)
-    examples = Examples(inputs, code_known_classes(listing, class_names))
+    examples = Examples(inputs, code_labels([row.label for row in listing.rows], class_names).codes)
     bias = code_bias(listing, bias_names)
     return EvaluationData(examples, bias.codes, len(bias_names)), bias_names
 
@@ -80,6 +82,22 @@ def read_for_prediction(
     )
     joined, inputs = _checked(joined, input_shape, skip_unreadable, workers, skip_option)
     return [printable(row.name) for row in joined.rows], inputs
+
+
+def _unknown_classes(
+    listing: Listing, known: Sequence[str], outside_test: Sequence[str]
+) -> list[str]:
+    """One that only the test split has is wrong, as it was in the run. Any other is a mistake."""
+    classes = code_labels([row.label for row in listing.rows], known)
+    finding = (
+        f"{listing.origin} has {counted(len(classes.test_only), 'class')} that the model was not "
+        f"trained on: {some(classes.test_only)}."
+    )
+    if match_names(classes.test_only, outside_test) or classes.codes.min() >= len(known):
+        raise UserError(
+            f"{finding} The model's are: {some(known, 20)}. Rename or leave out the others."
+        )
+    return [f"{finding} Such examples count as wrong."] if classes.test_only else []
 
 
 def _list_source(path: Path, among_others: bool) -> Listing:

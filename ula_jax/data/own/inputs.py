@@ -1,25 +1,28 @@
 """Checks every image or embedding before any is used, and then hands them out."""
 
+# Paths are strings here, since a Path interns its parts, and Python 3.12 never frees those.
+# ruff: noqa: PTH118, PTH123
+
 import hashlib
 import itertools
 import logging
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from tqdm import tqdm
 
+from ula_jax.data.formats import UNREADABLE, fault_in_words
 from ula_jax.data.images import LazyImages
-from ula_jax.data.own.formats import UNREADABLE, fault_in_words
 from ula_jax.data.own.listing import Listing
-from ula_jax.data.own.pixels import DECODING_VERSION, decode, opened
-from ula_jax.data.own.wording import counted, printable, some
+from ula_jax.data.pixels import DECODING_VERSION, decode, opened
+from ula_jax.data.wording import counted, printable, some
 from ula_jax.errors import UserError
 
 SKIP_SETTING = "--config.data.skip_unreadable=true"
@@ -37,7 +40,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Inputs:
+class Checked:
     """The usable rows of a listing, and a record of `_FACTS` for each."""
 
     listing: Listing
@@ -59,29 +62,23 @@ class Inputs:
 
 def check(
     listing: Listing, skip_unreadable: bool, workers: int, skip_option: str = SKIP_SETTING
-) -> Inputs:
+) -> Checked:
     """Refuses unusable rows, all in one message, unless `skip_option` has asked to skip them."""
-    facts, faults = np.zeros(len(listing.rows), _FACTS), {}
-
-    def record(at: int, outcome: _Outcome) -> None:
-        if isinstance(outcome, str):
-            faults[at] = outcome
-        else:
-            facts[at] = outcome
-
+    facts, faults = np.zeros(len(listing.rows), _FACTS), dict[int, Any]()
     if isinstance(listing.inputs, Path):
-        _inspect_files(listing.inputs, [row.name for row in listing.rows], workers, record)
+        outcomes = _inspect_files(listing.inputs, [row.name for row in listing.rows], workers)
     else:
-        for at, row in enumerate(listing.inputs):
-            record(at, _inspect_embedding(row))
+        outcomes = map(_inspect_embedding, listing.inputs)
+    for at, outcome in enumerate(outcomes):
+        (faults if isinstance(outcome, str) else facts)[at] = outcome
     if not faults:
-        return Inputs(listing, facts)
+        return Checked(listing, facts)
     if not skip_unreadable or len(faults) == len(facts):
         raise UserError(_refusal(listing, faults, skip_option))
     skipped = some([listing.rows[at].name for at in faults], _FAULTS_SHOWN)
     warning = f"Skipped {counted(len(faults), f'unreadable {listing.noun}')}: {skipped}."
     usable = np.delete(np.arange(len(facts)), list(faults))
-    return Inputs(listing.take(usable).warn(warning), facts[usable])
+    return Checked(listing.take(usable).warn(warning), facts[usable])
 
 
 def _inspect_embedding(row: np.ndarray) -> _Outcome:
@@ -91,26 +88,21 @@ def _inspect_embedding(row: np.ndarray) -> _Outcome:
     return digest, digest[:16], 0, False
 
 
-def _inspect_files(
-    root: Path, names: Sequence[str], workers: int, record: Callable[[int, _Outcome], None]
-) -> None:
+def _inspect_files(root: Path, names: Sequence[str], workers: int) -> Iterator[_Outcome]:
     def inspect(start: int) -> list[_Outcome]:
-        return [_inspect_file(_joined(root, name)) for name in names[start : start + _CHUNK]]
+        return [_inspect_file(os.path.join(root, name)) for name in names[start : start + _CHUNK]]
 
     if len(names) >= _MANY_IMAGES:
         _log.info("Checking %s", counted(len(names), "image"))
-    bar = tqdm(total=len(names), desc="Checking images", delay=2, leave=False, disable=None)
     # Pillow warns of odd metadata without naming the file.
-    with bar, warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(workers or 1) as pool:
-        starts = range(0, len(names), _CHUNK)
-        for at, outcome in enumerate(itertools.chain.from_iterable(pool.map(inspect, starts))):
-            record(at, outcome)
-            bar.update()
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(workers or 1) as pool:
+        outcomes = itertools.chain.from_iterable(pool.map(inspect, range(0, len(names), _CHUNK)))
+        yield from tqdm(outcomes, "Checking images", len(names), leave=False, delay=2, disable=None)
 
 
 def _inspect_file(path: str) -> _Outcome:
     try:
-        with open(path, "rb") as file:  # noqa: PTH123
+        with open(path, "rb") as file:
             with opened(file, _CHECKED_SIDE) as (image, shorter_side):
                 pixels = hashlib.sha256(f"{image.size}{shorter_side}".encode())
                 pixels.update(image.tobytes())
@@ -123,9 +115,9 @@ def _inspect_file(path: str) -> _Outcome:
 def _read(
     root: Path, names: Sequence[str], contents: np.ndarray, size: tuple[int, int], row: int
 ) -> np.ndarray:
-    path = _joined(root, names[row])
+    path = os.path.join(root, names[row])
     try:
-        with open(path, "rb") as file:  # noqa: PTH123
+        with open(path, "rb") as file:
             # Else the new image's features would be cached under the old one's digest.
             if _content_hash(file) == contents[row].tobytes():
                 return decode(file, size)
@@ -138,11 +130,6 @@ def _read(
 def _content_hash(file: IO[bytes]) -> bytes:
     file.seek(0)
     return hashlib.file_digest(file, "sha256").digest()  # type: ignore[call-overload]
-
-
-def _joined(root: Path, name: str) -> str:
-    # A string, since a Path interns its parts, and Python 3.12 never frees those.
-    return os.path.join(root, name)  # noqa: PTH118
 
 
 def _refusal(listing: Listing, faults: dict[int, str], skip_option: str) -> str:

@@ -19,6 +19,7 @@ class Row(NamedTuple):
     split: int = TRAIN
     bias: str = ""
     line: int = 0
+    group: str = ""
 
 
 @dataclass(frozen=True)

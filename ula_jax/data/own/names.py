@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ula_jax.data.own.listing import TEST, TRAIN, VALIDATION
-from ula_jax.data.own.wording import printable
+from ula_jax.data.sheet import keyword
+from ula_jax.data.wording import printable
 
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), TRAIN),
@@ -24,11 +25,6 @@ def tidy(name: str) -> str:
 
 def folded(name: str) -> str:
     return tidy(name).lower()
-
-
-def keyword(word: str) -> str:
-    """The letters and digits of a heading or a split, in their plainest form."""
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", word).lower())
 
 
 def whole_number(word: str) -> str | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy import sparse
 
 from ula_jax.data.own.listing import TRAIN
 from ula_jax.data.own.names import split_of, whole_number
@@ -30,7 +31,7 @@ def parse_splits(words: Sequence[str], where: Callable[[int], str]) -> list[int]
     return [meanings[word] for word in words]
 
 
-def hold_out(
+def validation_mask(
     labels: np.ndarray, identities: np.ndarray, most: int, rng: np.random.Generator
 ) -> np.ndarray:
     """A mask of a tenth of each class, and about `most` rows at most.
@@ -60,6 +61,42 @@ def hold_out(
         if len(groups) and not held[groups].any():
             held[groups[sizes[groups].argmin()]] = True
     return held[group_of]
+
+
+def grouped_validation_mask(
+    labels: np.ndarray,
+    identities: np.ndarray,
+    groups: np.ndarray,
+    most: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """The same for rows in groups, which may mix classes. No group is parted."""
+    # Identical rows tie their groups together.
+    links = sparse.coo_array((np.ones(len(groups)), (groups, identities))).tocsr()
+    unit_of = sparse.csgraph.connected_components(links @ links.T)[1][groups]
+    units = sparse.coo_array((np.ones(len(labels), int), (unit_of, labels))).tocsr()
+    counts, sizes = np.bincount(labels), np.bincount(unit_of)
+    wanted = np.maximum(1, np.round(min(_VALIDATION_SHARE, most / len(labels)) * counts))
+    held, taken = np.zeros(len(sizes), bool), np.zeros_like(counts)
+
+    def take(unit: int, only_if_nearer: bool) -> None:
+        own = slice(*units.indptr[unit : unit + 2])
+        classes, more = units.indices[own], units.data[own]
+        lacking = (wanted - taken)[classes]
+        is_nearer = abs(lacking - more).sum() < abs(lacking).sum()
+        if (is_nearer or not only_if_nearer) and (taken[classes] + more < counts[classes]).all():
+            held[unit] = True
+            taken[classes] += more
+
+    order = rng.permutation(np.flatnonzero(sizes))
+    for unit in order:
+        if taken.sum() < wanted.sum():
+            take(unit, only_if_nearer=True)
+    for label in np.flatnonzero(taken == 0):  # Such a class gets its smallest group.
+        for unit in sorted(np.unique(unit_of[labels == label]), key=sizes.__getitem__):
+            if not taken[label] and 2 * (taken.sum() + sizes[unit]) <= len(labels):
+                take(unit, only_if_nearer=False)
+    return held[unit_of]
 
 
 def capped(labels: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ula_jax.data.own.listing import Listing, Row
+from ula_jax.data.own.listing import TRAIN, Listing, Row
 from ula_jax.data.own.names import folded, path_order, tidy
-from ula_jax.data.own.sheet import read_sheet
 from ula_jax.data.own.splits import parse_splits
-from ula_jax.data.own.wording import some
+from ula_jax.data.sheet import Sheet, keyword, read_sheet
+from ula_jax.data.wording import some
 from ula_jax.errors import UserError
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
@@ -22,6 +22,7 @@ _HEADINGS = {
     "label": ("labels", "class", "classname", "category", "target", "y"),
     "split": ("set", "subset", "partition"),
     "bias": (),
+    "group": (),
 }
 
 
@@ -32,7 +33,9 @@ def list_table(path: Path) -> Listing:
         [split for _, split in records], lambda at: f"{path}, line {records[at][0].line}"
     )
     rows = [row._replace(split=split) for (row, _), split in zip(records, splits, strict=True)]
-    rows.sort(key=lambda row: (path_order(row.name), row.split, folded(row.label), row.bias))
+    rows.sort(
+        key=lambda row: (path_order(row.name), row.split, folded(row.label), row.bias, row.group)
+    )
     return Listing(str(path), rows, path.absolute().parent, typed=True, warnings=warnings)
 
 
@@ -47,10 +50,12 @@ def _records(
     path: Path, required: Sequence[str], columns: Sequence[str]
 ) -> tuple[list[tuple[Row, str]], tuple[str, ...]]:
     """Each row with its word for the split, and the warnings."""
-    sheet = read_sheet(path, {name: _HEADINGS[name] for name in columns}, required)
+    sheet = read_sheet(path, [(name, *_HEADINGS[name]) for name in columns])
+    positions = _positions(sheet, columns, required)
     find = _finder(path.absolute().parent)
     records, gaps = [], []
-    for line, cells in sheet.records:
+    for line, values in sheet.records(list(positions.values())):
+        cells = dict(zip(positions, values, strict=True))
         if not any(cells.values()):
             continue
         gaps += [
@@ -59,14 +64,39 @@ def _records(
             if not tidy(cells[column])
         ]
         label, split, bias = (sys.intern(cells.get(c, "")) for c in ("label", "split", "bias"))
-        records.append((Row(find(cells["path"]), label, bias=bias, line=line), split))
+        records.append(
+            (Row(find(cells["path"]), label, TRAIN, bias, line, cells.get("group", "")), split)
+        )
     if gaps:
         raise UserError(f"{path}, {some(gaps)}. Fill it in, or delete the row.")
     if not records:
         raise UserError(f"{path} has a header and nothing below it. Add a row for each image.")
     if home := _home_of([row.name for row, _ in records], path, find):
         records = [(row._replace(name=find(home + row.name)), split) for row, split in records]
-    return records, sheet.warnings
+    guessed = f'{path} is not Unicode, and was read as {sheet.encoding}. Save it as "CSV UTF-8".'
+    return records, () if sheet.encoding.lower().startswith(("ascii", "utf")) else (guessed,)
+
+
+def _positions(sheet: Sheet, columns: Sequence[str], required: Sequence[str]) -> dict[str, int]:
+    words, positions = list(map(keyword, sheet.header)), {}
+    for name in columns:
+        wanted = (name,) if name in words else _HEADINGS[name]
+        found = [at for at, word in enumerate(words) if word in wanted]
+        if len(found) > 1:
+            raise UserError(
+                f"{sheet.path}, line {sheet.line}: the columns "
+                f"{some([repr(sheet.header[at]) for at in found])} could each be `{name}`. Give "
+                "that heading to the right one, and to no other."
+            )
+        if found:
+            positions[name] = found[0]
+        elif name in required:
+            raise UserError(
+                f"{sheet.path} has no column `{name}`: line {sheet.line} has "
+                f"{some([repr(cell[:40]) for cell in sheet.header if cell], 10) or 'no heading'}. "
+                f"The table needs a header with {' and '.join(f'`{c}`' for c in required)}."
+            )
+    return positions
 
 
 def _home_of(names: Sequence[str], table: Path, find: Callable[[str], str]) -> str:

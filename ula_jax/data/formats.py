@@ -75,8 +75,10 @@ def fault_in_words(error: BaseException, name: str) -> str:
         if (suffix := suffix_of(name)) in _FOREIGN:
             return f"is {suffix[1:].upper()}, a type that cannot be read: convert it to JPEG or PNG"
         if suffix in (".tif", ".tiff"):
-            return "is empty, cut off, or a TIFF with samples that cannot be read: use 8 or 16 bits"
-        return "is empty, cut off or not an image"
+            return (
+                "is empty, truncated, or a TIFF with samples that cannot be read: use 8 or 16 bits"
+            )
+        return "is empty, truncated or not an image"
     if isinstance(error, OSError) and error.strerror:
         return f"cannot be read: {error.strerror}"
-    return f"is cut off or damaged ({error})"
+    return f"is truncated or damaged ({error})"

@@ -4,14 +4,14 @@ import itertools
 from collections.abc import Collection
 
 
-def counted(number: int, noun: str) -> str:
+def counted(number: int, noun: str, plural: str = "") -> str:
     """The number with its noun.
 
     >>> counted(1, "image"), counted(2000, "class")
     ('1 image', '2,000 classes')
     """
-    ending = "" if number == 1 else "es" if noun.endswith("s") else "s"
-    return f"{number:,} {noun}{ending}"
+    plural = plural or noun + ("es" if noun.endswith("s") else "s")
+    return f"{number:,} {noun if number == 1 else plural}"
 
 
 def some(items: Collection[str], shown: int = 5) -> str:

@@ -3,13 +3,13 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import IO
 
 import numpy as np
 from PIL import ExifTags, Image, JpegImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
-from ula_jax.data.own.formats import UNREADABLE, fault_in_words, is_camera_raw, pillow_formats
+from ula_jax.data.formats import UNREADABLE, fault_in_words, is_camera_raw, pillow_formats
 from ula_jax.errors import UserError
 
 # Cached features are filed under this. Raise it with any change to the pixels that come out.
@@ -52,6 +52,18 @@ def as_pixels(
         raise UserError(f"{name} {fault_in_words(error, name)}.") from None
 
 
+def benchmark_pixels(file: str | IO[bytes], size: tuple[int, int]) -> np.ndarray:
+    """As the published figures were measured: not turned, decoded in full, resized bilinearly."""
+    try:
+        with _stored(file) as image:
+            return _resized(image.convert("RGB"), size, Image.Resampling.BILINEAR)
+    except UNREADABLE as error:
+        name = str(getattr(file, "name", file))
+        raise UserError(
+            f"{name} {fault_in_words(error, name)}. Download or unpack the data set again."
+        ) from None
+
+
 def decode(file: IO[bytes], size: tuple[int, int]) -> np.ndarray:
     with opened(file, max(2 * max(size), _LEAST_DRAFT)) as (image, _):
         return _resized(image, size)
@@ -60,23 +72,25 @@ def decode(file: IO[bytes], size: tuple[int, int]) -> np.ndarray:
 @contextmanager
 def opened(file: IO[bytes], least_side: int) -> Iterator[tuple[Image.Image, int]]:
     """The image in RGB, and its shorter side as stored. A JPEG may shrink to `least_side`."""
+    with _stored(file) as stored:
+        shorter_side = min(stored.size)
+        stored.draft(None, (least_side, least_side))
+        with _one_huge_image if stored.width * stored.height > _HUGE_PIXELS else nullcontext():
+            yield _upright_rgb(stored), shorter_side
+
+
+def _stored(file: str | IO[bytes]) -> Image.Image:
     # Pillow has no limit but a global one, which is below what phones now take.
     if Image.MAX_IMAGE_PIXELS is not None and Image.MAX_IMAGE_PIXELS < MAX_PIXELS:
         Image.MAX_IMAGE_PIXELS = MAX_PIXELS
     if is_camera_raw(str(getattr(file, "name", ""))):
         raise UnidentifiedImageError
-    too_large = f"is past the limit of {MAX_PIXELS // 10**6} megapixels: save a smaller copy"
-    try:
+    with suppress(Image.DecompressionBombError):
         stored = Image.open(file, formats=pillow_formats())
-    except Image.DecompressionBombError:
-        raise Image.DecompressionBombError(too_large) from None
-    with stored:
-        if stored.width * stored.height > MAX_PIXELS:
-            raise Image.DecompressionBombError(too_large)
-        shorter_side = min(stored.size)
-        stored.draft(None, (least_side, least_side))
-        with _one_huge_image if stored.width * stored.height > _HUGE_PIXELS else nullcontext():
-            yield _upright_rgb(stored), shorter_side
+        if stored.width * stored.height <= MAX_PIXELS:
+            return stored
+    limit = f"is past the limit of {MAX_PIXELS // 10**6} megapixels: save a smaller copy"
+    raise Image.DecompressionBombError(limit)
 
 
 def _is_only_opened(image: JpegImagePlugin.JpegImageFile) -> bool:
@@ -84,8 +98,10 @@ def _is_only_opened(image: JpegImagePlugin.JpegImageFile) -> bool:
     return bool(image.tile and image.filename) and image.tell() == 0
 
 
-def _resized(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
-    return np.array(image.resize((size[1], size[0]), Image.Resampling.BICUBIC))
+def _resized(
+    image: Image.Image, size: tuple[int, int], how: int = Image.Resampling.BICUBIC
+) -> np.ndarray:
+    return np.array(image.resize((size[1], size[0]), how))
 
 
 def _upright_rgb(image: Image.Image) -> Image.Image:
