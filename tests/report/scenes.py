@@ -78,6 +78,7 @@ def results(groups=(), **changes):
     def model(index, criterion, epoch):
         return {
             "selection": {
+                "rule": "own",
                 "criterion": criterion,
                 "epoch": epoch,
                 "score": 0.5,

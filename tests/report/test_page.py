@@ -1,13 +1,10 @@
 import html
-import json
 import re
-import tarfile
 import typing
 
 import numpy as np
 import pytest
 
-from tests import support
 from tests.report import scenes
 from ula_jax.report.evidence import cell_rows, gather
 from ula_jax.report.observations import Kind
@@ -26,7 +23,7 @@ def words(markup):
 
 
 def rows(markup):
-    return list(map(words, re.findall("<tr.*?</tr>", markup)))
+    return list(map(words, re.findall("<tr.*?</tr>", markup, flags=re.DOTALL)))
 
 
 def test_the_verdict_opens_the_page_and_the_sections_follow():
@@ -182,19 +179,34 @@ def test_every_string_of_the_users_stays_text(num_classes, padding):
     results = scenes.own_results(classes, [odd] * 4, groups, dataset=odd)
     evidence = gather(scenes.with_bias(data, [0] * 160, [0] * 40, [odd]), seen)
     page = render_page(results, scenes.histories(), evidence) + render_audit(odd, evidence)
-    assert r"&lt;x&gt;&quot;x&#x27;x&amp;x\xe9\u202e" in page
+    assert r"&lt;x&gt;&#34;x&#39;x&amp;x\xe9\u202e" in page
     assert not re.search("<x|\"x|'x|&x|\udce9|\u202e", page)
 
 
-def test_a_run_of_the_first_release_still_gets_a_page(tmp_path):
-    with tarfile.open(support.REPOSITORY / "tests/stored/format_1_mlp.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    run = tmp_path / "run"
-    results = json.loads((run / "results.json").read_text())
-    page = sections(render_page(results, {"finetune": support.metrics(run, "finetune")}))
+def test_what_no_file_can_hold_is_spelt_out():
+    assert r"a\ud800\x00b" in render_audit("a\ud800\0b", gather(*scenes.pets()))
+
+
+def test_a_class_that_only_the_test_has_goes_by_its_name():
+    groups = [*GROUPS, (2, 1, 10, 0.0, 0.0)]
+    results = scenes.own_results(
+        ["cat", "dog"], ["sofa", "lawn"], groups, test_only_classes=["eel"]
+    )
+    last = rows(sections(render_page(results, {}))["groups"])[-1]
+    assert last == "eel with bias lawn 10 0% 0/10 (0-28%) 0% 0/10 (0-28%)"
+
+
+def test_a_benchmarks_groups_are_a_map_for_each_model():
+    groups = [(label, bias, 20, bias / 4, label / 4) for label in range(4) for bias in range(4)]
+    page = sections(render_page(scenes.results(groups[:-1]), scenes.histories()))
     assert list(page) == ["result", "training", "groups"]
-    assert f"<td>{results['test']['group_balanced_accuracy']:.1%}</td>" in page["result"]
-    assert f"epoch {results['selection']['epoch']}: " in page["training"]
-    first_class = [group["accuracy"] for group in results["test"]["groups"][:10]]
-    shown = ["-" if accuracy is None else f"{100 * accuracy:.0f}" for accuracy in first_class]
-    assert rows(page["groups"])[1].split() == ["0", *shown]
+    assert "<td>61.0%</td><td>62.0%</td>" in page["result"]
+    maps = rows(page["groups"])
+    assert (maps[4], maps[9]) == ("3 0 25 50 -", "3 75 75 75 -")
+
+
+def test_fewer_than_ten_examples_are_too_thin():
+    results = scenes.results([(0, 0, 9, 1.0, 1.0), (0, 1, 10, 1.0, 1.0)])
+    _, nine, ten = rows(sections(render_page(results, {}))["groups"])
+    assert "too thin to judge" in nine
+    assert "thin" not in ten

@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterable
 from itertools import chain
 
-from ula_jax.report.names import encodable
+from ula_jax.data.own.wording import printable
 
 # Not `float`, which also takes "-inf" and "+1_0": a spreadsheet would evaluate those.
 _NUMBER = re.compile(r"[+-]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 # Some locales split at semicolons or tabs, which `csv` would leave outside quotes.
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
+# The surrogates that stand for no byte of a file's name.
+_HALF_CHARACTER = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 
 
 def csv_text(header: Iterable[object], rows: Iterable[Iterable[object]]) -> str:
@@ -20,7 +22,8 @@ def csv_text(header: Iterable[object], rows: Iterable[Iterable[object]]) -> str:
     '=1+1.jpg,007
     "a, b.jpg",-1
     """
-    return encodable("".join(",".join(map(_field, row)) + "\n" for row in chain([header], rows)))
+    text = "".join(",".join(map(_field, row)) + "\n" for row in chain([header], rows))
+    return printable(_HALF_CHARACTER.sub(lambda match: ascii(match[0])[1:-1], text))
 
 
 def _field(value: object) -> str:
