@@ -84,8 +84,23 @@ def test_timms_files_have_its_names_and_layouts():
     assert (framed["input_size"], framed["crop_pct"]) == ([3, 224, 224], 0.875)
 
 
+def test_timms_dinov2_is_made_for_the_runs_size():
+    network = Classifier(dinov2_small(), 2)
+    weights = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), blank_weights(network))
+    params = weights.params["backbone"]
+    params["layer_11"]["key"]["kernel"][3, 5] = 7
+    params["position_embeddings"][0, 1:] = 2
+    files = timm_files(network, weights, ("a", "b"), (28, 45, 3))
+    tensors, config = load(files["model.safetensors"]), json.loads(files["config.json"])
+    assert len(tensors) == 176  # As many as timm's model has.
+    assert tensors["blocks.11.attn.qkv.weight"][384 + 5, 3] == 7
+    assert_allclose(tensors["pos_embed"][0, :, 0], [0] + [2] * 6, atol=1e-5)
+    assert config["architecture"] == "vit_small_patch14_dinov2"
+    assert config["model_args"] == {"img_size": [28, 45]}
+
+
 @pytest.mark.parametrize(
-    "backbone", [None, MLP(4, 1), Own(), dinov2_small(), resnet18(32), resnet18(stem="cifar")]
+    "backbone", [None, MLP(4, 1), Own(), DINOv2(8, 2, 2), resnet18(32), resnet18(stem="cifar")]
 )
 def test_there_are_no_files_for_a_network_that_timm_lacks(backbone):
     assert timm_files(Classifier(backbone, 2), None, ("a", "b"), (32, 32, 3)) is None

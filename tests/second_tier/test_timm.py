@@ -1,4 +1,4 @@
-"""Our ResNets against timm's. The weights come from Hugging Face."""
+"""Our networks against timm's. The weights come from Hugging Face."""
 
 import jax
 import numpy as np
@@ -10,7 +10,7 @@ from tests import support
 from tests.layouts.weights import random_weights
 from ula_jax.config.settings import ModelSettings
 from ula_jax.export import timm_files
-from ula_jax.models import Classifier, resnet18, resnet50
+from ula_jax.models import Classifier, dinov2_small, resnet18, resnet50
 from ula_jax.models.backbones import load_backbone
 from ula_jax.models.forward import apply_frozen
 
@@ -38,15 +38,23 @@ def test_pretrained_features(name, size):
     )
 
 
-@pytest.mark.parametrize("build", [resnet18, resnet50])
-def test_timm_loads_our_files_and_gives_our_logits(tmp_path, build):
+@pytest.mark.parametrize(
+    ("build", "size"),
+    [
+        (resnet18, (40, 48)),
+        (resnet50, (40, 48)),
+        (dinov2_small, (182, 182)),
+        (dinov2_small, (40, 60)),
+    ],
+)
+def test_timm_loads_our_files_and_gives_our_logits(tmp_path, build, size):
     import timm
     import torch
     from safetensors.torch import load_file
 
     network, names = Classifier(build(), 3), ["007", "crème brûlée", "NA"]
     weights = random_weights(network)
-    for name, content in timm_files(network, weights, names, (40, 48, 3)).items():
+    for name, content in timm_files(network, weights, names, (*size, 3)).items():
         (tmp_path / name).write_bytes(content)
     model = timm.create_model(f"local-dir:{tmp_path}", pretrained=True).eval()
     assert model.pretrained_cfg["label_names"] == names
@@ -55,7 +63,7 @@ def test_timm_loads_our_files_and_gives_our_logits(tmp_path, build):
     transform = timm.data.create_transform(**timm.data.resolve_data_config(model=model))
     with torch.no_grad():
         theirs = model(transform(photo)[None]).numpy()
-    squashed = np.float32(photo.resize((48, 40), Image.Resampling.BICUBIC))[None] / 255
+    squashed = np.float32(photo.resize(size[::-1], Image.Resampling.BICUBIC))[None] / 255
     ours = jax.jit(apply_frozen, static_argnums=0)(network, weights, squashed)
     assert_allclose(ours, theirs, atol=1e-4, rtol=0)
 
