@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from ula_jax.data.own.wording import printable as encodable
 from ula_jax.data.types import UNKNOWN_BIAS, Catalog, Dataset
+from ula_jax.data.wording import printable as encodable
 from ula_jax.report.observations import Observations
 from ula_jax.report.thumbnails import thumbnail
 from ula_jax.runs.folder import FORMAT

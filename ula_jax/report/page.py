@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from ula_jax.data.own.wording import counted, printable
+from ula_jax.data.wording import counted, printable
 from ula_jax.report import summary, tallies
 from ula_jax.report.curves import History, curves
 from ula_jax.report.evidence import FULL_GALLERIES

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import chain
 
-from ula_jax.data.own.wording import printable
+from ula_jax.data.wording import printable
 
 # Not `float`, which also takes "-inf" and "+1_0": a spreadsheet would evaluate those.
 _NUMBER = re.compile(r"[+-]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
