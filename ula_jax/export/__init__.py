@@ -1,6 +1,64 @@
 """A trained classifier in forms that need none of this package."""
 
+import importlib.util
+import json
+import logging
+from collections.abc import Sequence
+from typing import Protocol
+
+from ula_jax.data.types import Framing
 from ula_jax.export.jax import jax_artifact
 from ula_jax.export.timm import timm_files
+from ula_jax.models import Classifier
+from ula_jax.models.forward import Weights
 
-__all__ = ["jax_artifact", "timm_files"]
+__all__ = ["exported_files", "jax_artifact", "timm_files"]
+
+_log = logging.getLogger(__name__)
+
+
+class Exportable(Protocol):
+    """What an export needs of a trained model."""
+
+    @property
+    def network(self) -> Classifier: ...
+    @property
+    def weights(self) -> Weights: ...
+    @property
+    def classes(self) -> Sequence[str]: ...
+    @property
+    def input_shape(self) -> Sequence[int]: ...
+    @property
+    def framing(self) -> Framing: ...
+
+
+def exported_files(model: Exportable) -> dict[str, bytes]:
+    """Every file of an export, by name. If model.onnx is not among them, a warning says why."""
+    network, weights, shape = model.network, model.weights, model.input_shape
+    return {
+        **_onnx_files(model),
+        "model.jax": jax_artifact(network, weights, shape, model.framing),
+        "classes.json": json.dumps(model.classes, indent=2).encode(),
+        **(timm_files(network, weights, model.classes, shape, model.framing) or {}),
+    }
+
+
+def _onnx_files(model: Exportable) -> dict[str, bytes]:
+    if importlib.util.find_spec("onnx") is None:
+        _log.warning(
+            "Warning: model.onnx is left out, since it needs the extra `onnx`. "
+            "Run `pip install onnx`, and export again."
+        )
+        return {}
+    from ula_jax.export.onnx import UnknownNetwork, onnx_model
+
+    parts = model.network, model.weights, model.classes, model.input_shape, model.framing
+    try:
+        return {"model.onnx": onnx_model(*parts)}
+    except UnknownNetwork as name:
+        _log.warning(
+            "Warning: model.onnx is left out, since only the built-in backbones can be converted, "
+            "and %s is your own. Use model.jax.",
+            name,
+        )
+        return {}

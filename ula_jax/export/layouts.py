@@ -1,9 +1,10 @@
-"""Our arrays, laid out as PyTorch and ONNX have them."""
+"""Our arrays and our resizing, in the terms of PyTorch and ONNX."""
 
 from typing import Any
 
 import numpy as np
 
+from ula_jax.data.types import Framing
 from ula_jax.models.dinov2 import PATCH, _bicubic
 
 
@@ -27,3 +28,8 @@ def positions_for(params: Any, height: int, width: int) -> np.ndarray:
         "ra,cb,abd->rcd", down, across, stored.reshape(side, side, -1), optimize=True
     )
     return np.concatenate([first, resized.reshape(-1, first.shape[1])])[None]
+
+
+def interpolation(framing: Framing) -> str:
+    """The filter that resized the training images. Only a benchmark has a framing."""
+    return "bilinear" if framing.size or framing.crop else "bicubic"

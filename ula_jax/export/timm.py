@@ -9,7 +9,7 @@ from flax.traverse_util import flatten_dict
 from safetensors.numpy import save
 
 from ula_jax.data.types import AS_STORED, Framing
-from ula_jax.export.layouts import patch_kernel, positions_for, torch_layout
+from ula_jax.export.layouts import interpolation, patch_kernel, positions_for, torch_layout
 from ula_jax.models import Classifier, DINOv2, ResNet
 from ula_jax.models.backbones import BACKBONES
 from ula_jax.models.forward import Weights
@@ -64,7 +64,7 @@ def _geometry(height: int, width: int, framing: Framing) -> dict[str, Any]:
     side = framing.size or framing.crop
     return {
         "input_size": [3, side or height, side or width],
-        "interpolation": "bilinear" if side else "bicubic",
+        "interpolation": interpolation(framing),
         "crop_pct": framing.crop / min(height, width) or 1.0,
         "crop_mode": "center" if framing.crop and height != width else "squash",
     }
