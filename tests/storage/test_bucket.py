@@ -5,6 +5,7 @@ import json
 import socket
 import time
 import uuid
+from http.server import HTTPServer
 
 import pytest
 from gcp_storage_emulator.server import create_server
@@ -21,7 +22,6 @@ from ula_jax import pipeline
 from ula_jax.cli import main
 from ula_jax.data.mirror import own_copy
 from ula_jax.errors import UserError
-from ula_jax.models import resnet18
 from ula_jax.storage import bucket as bucket_module
 from ula_jax.storage.bucket import BucketPath
 from ula_jax.storage.places import place
@@ -31,7 +31,10 @@ from ula_jax.training.progress import Progress
 @pytest.fixture(scope="module")
 def emulator():
     server = create_server("127.0.0.1", port := cluster.free_port(), in_memory=True)
-    server.start()
+    with pytest.MonkeyPatch.context() as patch:
+        # Beyond the usual five, each waiting connection is dropped and tried a second later.
+        patch.setattr(HTTPServer, "request_queue_size", 64)
+        server.start()
     yield f"http://127.0.0.1:{port}"
     server.stop()
 
@@ -134,8 +137,12 @@ def test_the_later_of_two_runs_takes_over_unless_it_is_a_mistake(bucket, data_ro
 def test_every_command_on_own_images(bucket, tmp_path, capsys):
     table = own.write_table(tmp_path / "photos", ("é t+", "b"), (12, 4, 4))
     photos, run = put(table.parent, bucket / "photos"), bucket / "run"
-    weights = write_weights(tmp_path / "tiny.safetensors", resnet18(4))
-    fields = {"model.width": 4, "model.weights": weights, "data.image_size": 16}
+    weights = write_weights(tmp_path / "tiny.safetensors", cluster.SHORT_RESNET)
+    fields = {
+        "model.backbone": "tests.cluster:SHORT_RESNET",
+        "model.weights": weights,
+        "data.image_size": 16,
+    }
     flags = [f"--config.{name}={value}" for name, value in fields.items()]
     assert main(["train", f"{photos}/{table.name}", f"--workdir={run}", *flags]) == 0
     assert f"Files: {run}" in capsys.readouterr().out

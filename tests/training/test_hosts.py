@@ -16,7 +16,6 @@ from tests.layouts.photos import write_waterbirds
 from tests.layouts.weights import write_weights
 from ula_jax.cli import train_main
 from ula_jax.config.settings import HostSettings
-from ula_jax.models import resnet18
 from ula_jax.training import hosts
 from ula_jax.training.hardware import keep_compiled_programs
 
@@ -45,6 +44,14 @@ for name, arguments in runs.items():
     noted = notes[name] = {"images": 0, "opened": 0}
     assert train_main([*arguments, *sys.argv[2:]]) == 0
 print("NOTES", json.dumps(notes))
+"""
+
+# Runs each command in turn, in one process.
+IN_TURN = """
+import json, sys
+from ula_jax.cli import train_main
+
+print("STATUSES", [train_main([*run, *sys.argv[2:]]) for run in json.loads(sys.argv[1])])
 """
 
 # Sends itself a signal as the third step of the second epoch of pretraining ends.
@@ -96,9 +103,13 @@ def layouts(data_root, tmp_path_factory):
     """Each layout's folder of runs, and what its processes printed."""
     home = tmp_path_factory.mktemp("layouts")
     birds, weights = write_waterbirds(home / "birds"), home / "weights.safetensors"
-    write_weights(weights, resnet18(4))
+    write_weights(weights, cluster.SHORT_RESNET)
     table = own.write_table(home / "photos", ("a", "b"), (25, 7, 7))
-    fields = {"model.width": 4, "model.weights": weights, "data.image_size": 16}
+    fields = {
+        "model.backbone": RESNET["model.backbone"],
+        "model.weights": weights,
+        "data.image_size": 16,
+    }
     fields |= {"baseline.enabled": False}
     small = [f"--config.{name}={value}" for name, value in fields.items()]
 
@@ -161,26 +172,29 @@ def test_every_layout_trains_the_same_models(layouts):
 
 
 def test_two_hosts_survive_sigterm_and_sigkill(data_root, finished_run, tmp_path):
-    def run(name, signals=(0, 0), **options):
-        arguments = support.tiny_arguments(data_root, tmp_path / name)
+    def run(signals, **options):
+        arguments = support.tiny_arguments(data_root, tmp_path / "broken")
         return cluster.run_two_hosts(
             lambda index: ["-c", SIGNALLED, int(signals[index]), *arguments], tmp_path, **options
         )
 
-    assert run("unbroken", meeting=cluster.by_slurm)[0] == [0, 0]
-
-    statuses, printed = run("broken", (0, signal.SIGKILL), timeout=200)
+    statuses, printed = run((0, signal.SIGKILL), timeout=200)
     assert statuses == [75, -signal.SIGKILL]
     assert "Another host was lost" in printed[0]
     assert "Traceback" not in printed[0]
 
-    statuses, printed = run("broken", (0, signal.SIGTERM))
+    statuses, printed = run((0, signal.SIGTERM))
     assert statuses == [143, 143]
     assert "pretrain: 1 of 3 epochs are done already" in printed[0]
     assert (tmp_path / "broken" / "checkpoints" / "pretrain" / "1-step-3").is_dir()
     shutil.copytree(tmp_path / "broken", tmp_path / "on_one_device")
 
-    assert run("broken")[0] == [0, 0]
+    both = [support.tiny_arguments(data_root, tmp_path / name) for name in ("broken", "unbroken")]
+    statuses, printed = cluster.run_two_hosts(
+        lambda _: ["-c", IN_TURN, json.dumps(both)], tmp_path, cluster.by_slurm
+    )
+    assert statuses == [0, 0]
+    assert all("STATUSES [0, 0]" in text for text in printed)
     support.assert_same_training(tmp_path / "broken", tmp_path / "unbroken")
 
     assert train_main(support.tiny_arguments(data_root, tmp_path / "on_one_device")) == 0
@@ -206,15 +220,6 @@ def test_a_host_that_falls_silent_stops_the_other(data_root, tmp_path):
     assert re.search("another task died|host was lost", (tmp_path / "0.log").read_text())
 
 
-# Makes each mistake in turn, in one process.
-MISTAKES = """
-import json, sys
-from ula_jax.cli import train_main
-
-print("STATUSES", [train_main([*run, *sys.argv[2:]]) for run in json.loads(sys.argv[1])])
-"""
-
-
 def test_one_hosts_mistake_stops_both_with_its_message(data_root, tmp_path):
     (tmp_path / "file").touch()
 
@@ -224,7 +229,7 @@ def test_one_hosts_mistake_stops_both_with_its_message(data_root, tmp_path):
             support.tiny_arguments(tmp_path / "no-data" if index else data_root, tmp_path / "run"),
             support.tiny_arguments(data_root, tmp_path / "file" / "run"),
         ]
-        return ["-c", MISTAKES, json.dumps(runs)]
+        return ["-c", IN_TURN, json.dumps(runs)]
 
     statuses, printed = cluster.run_two_hosts(arguments, tmp_path)
     assert statuses == [0, 0], printed

@@ -1,7 +1,7 @@
 """A killed run continues to the weights of an unbroken one."""
 
+import json
 import shutil
-import signal
 
 import pytest
 
@@ -11,19 +11,24 @@ from ula_jax.errors import UserError
 from ula_jax.training.loop import Trainer
 from ula_jax.training.progress import Progress
 
-# Runs the real command, and sends itself SIGKILL just before one chosen file operation.
+# Runs the real command again and again, and sends it SIGKILL just before a chosen file operation.
+# Each is a fork, to spare the imports. The last is left to finish.
 KILLED_AT = """
-import os, re, signal, sys
+import json, os, re, signal, sys
+import ula_jax.pipeline
 from ula_jax.cli import train_main
-
-operation, pattern = sys.argv[1:3]
 
 def hook(event, arguments):
     if event == operation and re.search(pattern, str(arguments[0])):
         os.kill(os.getpid(), signal.SIGKILL)
 
-sys.addaudithook(hook)
-train_main(sys.argv[3:])
+for operation, pattern in json.loads(sys.argv[1]):
+    if os.fork() == 0:
+        sys.addaudithook(hook)
+        os._exit(train_main(sys.argv[2:]))
+    assert os.waitstatus_to_exitcode(os.wait()[1]) == -signal.SIGKILL, pattern
+print("LAST", file=sys.stderr)
+sys.exit(train_main(sys.argv[2:]))
 """
 
 MOMENTS = [
@@ -38,11 +43,8 @@ MOMENTS = [
 
 def test_sigkill_again_and_again(data_root, finished_run, tmp_path):
     arguments = support.tiny_arguments(data_root, tmp_path)
-    for operation, pattern in MOMENTS:
-        killed = support.python("-c", KILLED_AT, operation, pattern, *arguments, check=False)
-        assert killed.returncode == -signal.SIGKILL, (pattern, killed.stderr)
-    last = support.python("-m", "ula_jax.main", *arguments)
-    assert "finetune: 5 of 5 epochs are done already" in last.stderr
+    printed = support.python("-c", KILLED_AT, json.dumps(MOMENTS), *arguments).stderr
+    assert "finetune: 5 of 5 epochs are done already" in printed.partition("LAST")[2]
     support.assert_same_training(tmp_path, finished_run)
     assert support.results(tmp_path)["test"] == support.results(finished_run)["test"]
 
