@@ -4,15 +4,16 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from typing import IO
+from typing import IO, Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, JpegImagePlugin, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, JpegImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
 from ula_jax.data.formats import UNREADABLE, fault_in_words, is_camera_raw, pillow_formats
 from ula_jax.errors import UserError
 
-# Cached features are filed under this. Raise it with any change to the pixels that come out.
+# Cached features are filed under this. Raise it with any change to the pixels that come out,
+# unless the change is to a few kinds of file, which `Opened.is_mended` can set apart.
 DECODING_VERSION = 1
 MAX_PIXELS = 250_000_000
 
@@ -30,6 +31,16 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+# Pillow scales the pixels of such PNGs to 8 bits, and not the value that stands for transparent.
+_KEY_SCALES = {"L;2": 85, "L;4": 17, "RGB;16B": 1 / 256}
+
+
+class Opened(NamedTuple):
+    """An upright RGB image. It `is_mended` if Pillow alone takes its depth or alpha wrongly."""
+
+    image: Image.Image
+    shorter_side: int
+    is_mended: bool
 
 
 def as_pixels(
@@ -47,7 +58,7 @@ def as_pixels(
             with open(image, "rb") as file:  # noqa: PTH123
                 return decode(file, size)
         given = image if isinstance(image, Image.Image) else _from_array(np.asarray(image))
-        return _resized(_upright_rgb(given), size)
+        return _resized(_upright_rgb(given).image, size)
     except UNREADABLE as error:
         raise UserError(f"{name} {fault_in_words(error, name)}.") from None
 
@@ -65,18 +76,18 @@ def benchmark_pixels(file: str | IO[bytes], size: tuple[int, int]) -> np.ndarray
 
 
 def decode(file: IO[bytes], size: tuple[int, int]) -> np.ndarray:
-    with opened(file, max(2 * max(size), _LEAST_DRAFT)) as (image, _):
-        return _resized(image, size)
+    with opened(file, max(2 * max(size), _LEAST_DRAFT)) as source:
+        return _resized(source.image, size)
 
 
 @contextmanager
-def opened(file: IO[bytes], least_side: int) -> Iterator[tuple[Image.Image, int]]:
+def opened(file: IO[bytes], least_side: int) -> Iterator[Opened]:
     """The image in RGB, and its shorter side as stored. A JPEG may shrink to `least_side`."""
     with _stored(file) as stored:
         shorter_side = min(stored.size)
         stored.draft(None, (least_side, least_side))
         with _one_huge_image if stored.width * stored.height > _HUGE_PIXELS else nullcontext():
-            yield _upright_rgb(stored), shorter_side
+            yield _upright_rgb(stored)._replace(shorter_side=shorter_side)
 
 
 def _stored(file: str | IO[bytes]) -> Image.Image:
@@ -104,16 +115,64 @@ def _resized(
     return np.array(image.resize((size[1], size[0]), how))
 
 
-def _upright_rgb(image: Image.Image) -> Image.Image:
+def _upright_rgb(image: Image.Image) -> Opened:
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         _widen_planes(image)
+    raw_mode = next((tile.args for tile in getattr(image, "tile", ())), None)
     image.load()  # Before the orientation is read, since this is where Pillow turns a TIFF.
+    mended = _without_false_alpha(image) or _with_keyed_alpha(image, str(raw_mode))
+    rgb, turn = _rgb(mended or image), _turn(image)
+    is_mended = mended is not None or _white(image) not in (None, 65535)
+    return Opened(rgb if turn is None else rgb.transpose(turn), min(rgb.size), is_mended)
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    """A copy keeps its file's EXIF even once it is turned, so it has to show that it was not."""
     try:
-        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        exif = image.getexif()
+        if not isinstance(image, ImageFile.ImageFile):
+            taken = exif.get_ifd(ExifTags.IFD.Exif)
+            sides = (
+                taken.get(ExifTags.Base.ExifImageWidth),
+                taken.get(ExifTags.Base.ExifImageHeight),
+            )
+            if sides != image.size or image.width == image.height:
+                return None
+        return _TURNS.get(exif.get(ExifTags.Base.Orientation, 1))
     except UNREADABLE:
-        turn = None  # Viewers show a photograph whose EXIF is damaged.
-    rgb = _rgb(image)
-    return rgb if turn is None else rgb.transpose(turn)
+        return None  # Viewers show a photograph whose EXIF is damaged.
+
+
+def _without_false_alpha(image: Image.Image) -> Image.Image | None:
+    """A fourth channel may be padding, or a band such as infrared."""
+    if image.mode != "RGBA" or image.format not in ("BMP", "DIB", "TGA", "TIFF"):
+        return None
+    least, most = image.getchannel("A").getextrema()
+    is_band = image.format == "TIFF" and not any(_tag(image, ExifTags.Base.ExtraSamples, ()))
+    return image.convert("RGB") if most == 0 or (is_band and least != 255) else None
+
+
+def _with_keyed_alpha(image: Image.Image, raw_mode: str) -> Image.Image | None:
+    key = image.info.get("transparency")
+    scale = 1 if image.mode == "I;16" else _KEY_SCALES.get(raw_mode)
+    if key is None or scale is None or (image.mode != "I;16" and not np.any(key)):
+        return None
+    is_clear = (np.atleast_3d(np.asarray(image)) == np.floor(np.multiply(key, scale))).all(axis=2)
+    if not is_clear.any():
+        return None
+    colours = _eight_bits(image) if image.mode == "I;16" else np.asarray(image)
+    return Image.fromarray(np.dstack([colours, np.where(is_clear, 0, 255).astype(np.uint8)]))
+
+
+def _white(image: Image.Image) -> int | None:
+    """The value of white in deep grey, if the file says."""
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
+        return 2 ** _tag(image, ExifTags.Base.BitsPerSample, (16,))[0] - 1
+    return None
+
+
+def _tag(image: Image.Image, tag: int, default: Any = None) -> Any:
+    return getattr(image, "tag_v2", {}).get(tag, default)
 
 
 def _widen_planes(image: TiffImagePlugin.TiffImageFile) -> None:
@@ -140,9 +199,8 @@ def _rgb(image: Image.Image) -> Image.Image:
 def _eight_bits(image: Image.Image) -> np.ndarray:
     """Scales deep grey, which Pillow's own conversion would clip at 255."""
     values = np.array(image, np.float32)
-    is_16_bit = image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM")
-    black, white = (0.0, 65535.0) if is_16_bit else _range_of(values)
-    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == _ZERO_IS_WHITE:
+    black, white = (0.0, float(stated)) if (stated := _white(image)) else _range_of(values)
+    if _tag(image, ExifTags.Base.PhotometricInterpretation) == _ZERO_IS_WHITE:
         black, white = white, black  # Pillow does this for 8 bits only.
     np.nan_to_num(values, copy=False, nan=black, posinf=white, neginf=black)
     values -= black

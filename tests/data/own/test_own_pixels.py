@@ -1,3 +1,4 @@
+import hashlib
 import struct
 import zlib
 
@@ -6,6 +7,8 @@ import pytest
 from PIL import Image, ImageOps, TiffImagePlugin
 
 from ula_jax.data.own import as_pixels
+from ula_jax.data.own.inputs import check
+from ula_jax.data.own.listing import Listing, Row
 from ula_jax.errors import UserError
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
@@ -121,3 +124,86 @@ def test_the_header_is_enough_to_refuse_a_huge_image(tmp_path, side):
 def test_an_array_of_another_kind_is_refused(array):
     with pytest.raises(UserError, match="or a uint8 array"):
         as_pixels(array, SIZE)
+
+
+def write_tiff(path, data, tags):
+    head = b"II" + struct.pack("<HI", 42, 8)
+    directory = TiffImagePlugin.ImageFileDirectory_v2(head)
+    directory.update({256: SIZE[1], 257: SIZE[0], 273: 0, 279: len(data), **tags})
+    path.write_bytes(head + directory.tobytes(8) + data)
+    return path
+
+
+@pytest.mark.parametrize("suffix", ["tga", "bmp", "tif"])
+def test_a_fourth_byte_of_zeros_is_not_transparency(tmp_path, suffix):
+    padded, path = np.dstack([RGB, 0 * GREY]), tmp_path / f"a.{suffix}"
+    Image.fromarray(padded).save(path)
+    if suffix == "bmp":  # Pillow writes no mask for alpha, as other programs do.
+        header = struct.pack(
+            "<IiiHHI20x4I", 108, 10, -6, 1, 32, 3, *(255 << 8 * n for n in range(4))
+        )
+        path.write_bytes(
+            b"BM" + struct.pack("<8xI", 122) + header.ljust(108, b"\0") + padded.tobytes()
+        )
+    np.testing.assert_array_equal(as_pixels(path, SIZE), RGB)
+
+
+@pytest.mark.parametrize(("extra", "is_alpha"), [({}, False), ({338: 0}, False), ({338: 2}, True)])
+def test_a_tiffs_fourth_band_is_alpha_only_if_it_says_so(tmp_path, extra, is_alpha):
+    bands = np.dstack([RGB, 0 * GREY + 1]).tobytes()
+    path = write_tiff(tmp_path / "a.tif", bands, {258: (8,) * 4, 262: 2, 277: 4, **extra})
+    np.testing.assert_allclose(as_pixels(path, SIZE), 128 if is_alpha else RGB, atol=is_alpha)
+
+
+def test_white_in_a_twelve_bit_tiff(tmp_path):
+    path = write_tiff(tmp_path / "a.tif", b"\xff\xf8\x00" * 30, {258: 12, 262: 1})
+    assert as_pixels(path, SIZE)[0, :2, 0].tolist() == [255, 128]
+
+
+@pytest.mark.parametrize(
+    ("bits", "kind", "row"),
+    [
+        (1, 0, b"\x40"),
+        (2, 0, b"\x30"),
+        (4, 0, b"\x0f"),
+        (8, 0, b"\0\xff"),
+        (16, 0, b"\0\0\xff\xff"),
+        (16, 2, bytes(6) + b"\xff" * 6),
+    ],
+)
+def test_a_png_with_one_transparent_value(tmp_path, bits, kind, row):
+    chunks = (
+        b"IHDR" + struct.pack(">IIBB3x", 2, 1, bits, kind),
+        b"tRNS" + struct.pack(">H", 2**bits - 1) * (kind + 1),
+        b"IDAT" + zlib.compress(b"\0" + row),
+        b"IEND",
+    )
+    framed = (struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+    assert as_pixels(tmp_path / "a.png", (1, 2)).tolist() == [[[0] * 3, [128] * 3]]
+
+
+@pytest.mark.parametrize("states_its_size", [False, True])
+def test_an_image_that_the_caller_has_turned_is_not_turned_again(tmp_path, states_its_size):
+    exif, upright = Image.Exif(), np.rot90(RGB, -1)
+    exif[0x0112] = 6
+    if states_its_size:  # As a camera's does.
+        exif[0x8769] = {0xA002: SIZE[1], 0xA003: SIZE[0]}
+    Image.fromarray(RGB).save(tmp_path / "a.png", exif=exif)
+    with Image.open(tmp_path / "a.png") as image:
+        given = [image, image.rotate(-90, expand=True), ImageOps.exif_transpose(image)]
+        for one in given + [image.convert("RGB")] * states_its_size:
+            np.testing.assert_array_equal(as_pixels(one, SIZE[::-1]), upright)
+
+
+def test_only_a_mended_file_has_its_features_filed_apart(tmp_path):
+    paths = tmp_path / "a.tga", tmp_path / "b.tga"
+    for path, alpha in zip(paths, (255, 0), strict=True):
+        Image.fromarray(np.dstack([RGB, 0 * GREY + alpha])).save(path)
+    checked = check(Listing("", [Row(path.name) for path in paths], tmp_path), False, 0)
+    by_content = [
+        hashlib.sha256(b"1:8x8:" + hashlib.sha256(path.read_bytes()).digest()).digest()
+        for path in paths
+    ]
+    first, second = checked.take(np.arange(2), (8, 8)).digests
+    assert (first == by_content[0], second == by_content[1]) == (True, False)

@@ -33,9 +33,15 @@ _NEARLY_BLACK = 16  # What white comes to if 12 bits are stored in a 16-bit file
 _CHECKED_SIDE = 64  # A JPEG shows its damage at any scale, and decodes fastest at the smallest.
 # `identity` hashes the pixels, so that it matches a copy with other metadata or another format.
 _FACTS = np.dtype(
-    [("content", "V32"), ("identity", "V16"), ("shorter_side", "i4"), ("is_black", "?")]
+    [
+        ("content", "V32"),
+        ("identity", "V16"),
+        ("shorter_side", "i4"),
+        ("is_black", "?"),
+        ("is_mended", "?"),
+    ]
 )
-_Outcome = tuple[bytes, bytes, int, bool] | str  # The facts, or the fault in words.
+_Outcome = tuple[bytes, bytes, int, bool, bool] | str  # The facts, or the fault in words.
 _log = logging.getLogger(__name__)
 
 
@@ -54,8 +60,10 @@ class Checked:
         size = (int(shape[0]), int(shape[1]))
         names, contents = [self.listing.rows[row].name for row in rows], self.facts["content"][rows]
         recipe = f"{DECODING_VERSION}:{size[0]}x{size[1]}:".encode()
-        digests = [hashlib.sha256(recipe + content.tobytes()).digest() for content in contents]
-        fingerprint = hashlib.sha256(recipe + contents.tobytes()).hexdigest()
+        marks = [b"mended" * bool(mended) for mended in self.facts["is_mended"][rows]]
+        keys = [content.tobytes() + mark for content, mark in zip(contents, marks, strict=True)]
+        digests = [hashlib.sha256(recipe + key).digest() for key in keys]
+        fingerprint = hashlib.sha256(recipe + b"".join(keys)).hexdigest()
         read = partial(_read, source, names, contents, size)
         return LazyImages(read, (len(names), *size, 3), fingerprint, digests)
 
@@ -85,7 +93,7 @@ def _inspect_embedding(row: np.ndarray) -> _Outcome:
     if not np.isfinite(row).all():
         return "has NaN, or a value that is infinite in float32"
     digest = hashlib.sha256(row.data).digest()
-    return digest, digest[:16], 0, False
+    return digest, digest[:16], 0, False, False
 
 
 def _inspect_files(root: Path, names: Sequence[str], workers: int) -> Iterator[_Outcome]:
@@ -103,11 +111,17 @@ def _inspect_files(root: Path, names: Sequence[str], workers: int) -> Iterator[_
 def _inspect_file(path: str) -> _Outcome:
     try:
         with open(path, "rb") as file:
-            with opened(file, _CHECKED_SIDE) as (image, shorter_side):
+            with opened(file, _CHECKED_SIDE) as (image, shorter_side, is_mended):
                 pixels = hashlib.sha256(f"{image.size}{shorter_side}".encode())
                 pixels.update(image.tobytes())
                 is_black = np.max(image.getextrema()) <= _NEARLY_BLACK
-            return _content_hash(file), pixels.digest()[:16], shorter_side, bool(is_black)
+            return (
+                _content_hash(file),
+                pixels.digest()[:16],
+                shorter_side,
+                bool(is_black),
+                is_mended,
+            )
     except UNREADABLE as error:
         return fault_in_words(error, path)
 
