@@ -72,6 +72,7 @@ def scores(
             for (label, bias), count in np.ndenumerate(counts[:num_classes])
             if known.any()
         ],
+        **({"notes": list(data.notes)} if data.notes else {}),
     }
 
 

@@ -10,6 +10,7 @@ from ula_jax.errors import UserError
 
 _MAX_NESTING = 4
 _LITTER = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+_MADE_BY_PROGRAMS = re.compile(r"\.(ipynb|git|hg|svn|dvc|.*cache|thumb|trash|apple|v?env|_)", re.I)
 
 
 @contextmanager
@@ -27,6 +28,13 @@ def entries(folder: Path) -> Iterator[os.DirEntry[str]]:
         if folder.is_dir():
             with os.scandir(folder) as listing:
                 yield from (entry for entry in listing if not entry.name.startswith(_LITTER))
+
+
+def hidden_folders(folder: Path) -> list[Path]:
+    """Those that no common program has made, and so may be the user's."""
+    with reading(folder):
+        hidden = sorted(path for path in folder.glob(".*") if path.is_dir())
+    return [path for path in hidden if not _MADE_BY_PROGRAMS.match(path.name)]
 
 
 def is_folder(entry: os.DirEntry[str]) -> bool:

@@ -18,6 +18,7 @@ UNREADABLE = (
     struct.error,
     Image.DecompressionBombError,
 )
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".parquet")
 
 
 def _suffixes(words: str) -> frozenset[str]:
@@ -31,7 +32,7 @@ _READABLE = _suffixes(
 # Most of these open as a TIFF, which yields their thumbnail.
 _CAMERA_RAW = _suffixes("dng cr2 cr3 nef arw orf raf rw2 pef srw")
 _FOREIGN = _CAMERA_RAW | _suffixes("heic heif hif jxl svg eps exr hdr dcm dicom nii svs xcf")
-_NOTES = _suffixes("txt md json jsonl xml yaml yml csv tsv xmp aae ini db html log")
+_NOTES = _suffixes("txt md json jsonl xml yaml yml csv tsv parquet xmp aae ini db html log")
 
 
 def suffix_of(name: str) -> str:
@@ -41,13 +42,22 @@ def suffix_of(name: str) -> str:
 
 def is_image(path: str) -> bool:
     """Goes by the suffix, so that a damaged image counts. A file without one has to open."""
-    if suffix := suffix_of(path):
-        return suffix in _READABLE or suffix in _FOREIGN
+    if suffix_of(path):
+        return has_image_suffix(path)
     try:
         with Image.open(path, formats=pillow_formats()):
             return True
     except UNREADABLE as error:
         return isinstance(error, Image.DecompressionBombError)
+
+
+def has_image_suffix(name: str) -> bool:
+    return (suffix := suffix_of(name)) in _READABLE or suffix in _FOREIGN
+
+
+def is_foreign(name: str) -> bool:
+    """Whether it is an image of a type that cannot be read."""
+    return suffix_of(name) in _FOREIGN
 
 
 def is_camera_raw(name: str) -> bool:

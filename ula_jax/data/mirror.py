@@ -11,7 +11,7 @@ from pathlib import Path
 import filelock
 
 from ula_jax.data.cache import cache_root
-from ula_jax.data.own.table import TABLE_SUFFIXES
+from ula_jax.data.formats import TABLE_SUFFIXES
 from ula_jax.errors import UserError
 from ula_jax.storage.bucket import BucketPath
 from ula_jax.storage.places import Place, write_whole

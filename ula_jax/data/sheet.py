@@ -5,6 +5,7 @@ import io
 import re
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,7 +49,9 @@ class Sheet(NamedTuple):
                 if cells == [_END]:
                     return
                 if cells and cells[-1].endswith(_END):
-                    raise self._open_quote(line)
+                    raise UserError(
+                        f"{self.path}, line {line}: a double quote is never closed. Close it."
+                    )
                 if any(map(str.strip, cells)):
                     yield line, cells
                 line = self.last_line + 1 + reader.line_num
@@ -58,38 +61,53 @@ class Sheet(NamedTuple):
                 "characters. Close any double quote that is left open there, or remove the column."
             ) from None
 
-    def records(self, columns: Sequence[int]) -> Iterator[tuple[int, list[str]]]:
-        """Each row's line, and its cells in `columns`. Comments are left out."""
-        width, headings = len(self.header), [keyword(self.header[at]) for at in columns]
+    def columns(self, positions: Sequence[int]) -> tuple[list[int], list[list[str]]]:
+        """The rows' lines, and their cells in each of `positions`. Comments are left out."""
+        width, lines = len(self.header), []
+        # A column holds each of its values once, however many rows have it.
+        collected = [(at, list[str](), dict[str, str]()) for at in positions]
         for line, cells in self.rows():
             if width > 1 and cells[0].startswith("#") and not "".join(cells[1:]).strip():
                 continue
-            if extra := next(filter(None, map(str.strip, cells[width:])), ""):
+            if len(cells) < width:
+                cells += [""] * (width - len(cells))
+            elif extra := "".join(cells[width:]).strip():
                 raise UserError(
                     f"{self.path}, line {line}: {extra!r} is beyond the last column. If a cell has "
                     f"{self.separator!r} in it, put the cell in double quotes."
                 )
-            record = [_unguarded(cells[at].strip()) if at < len(cells) else "" for at in columns]
-            if any("\n" in cell and self.separator in cell.partition("\n")[2] for cell in record):
-                raise self._open_quote(line)  # A later row's quote has closed it.
-            # Joined files repeat the header.
-            if keyword(record[0]) != headings[0] or list(map(keyword, record)) != headings:
-                yield line, record
-
-    def _open_quote(self, line: int) -> UserError:
-        return UserError(f"{self.path}, line {line}: a double quote is never closed. Close it.")
+            lines.append(line)
+            for at, column, seen in collected:
+                column.append(seen.setdefault(cells[at], cells[at]))
+        # Joined files repeat the header.
+        repeats = set(range(len(lines)))
+        for at, column, seen in sorted(collected, key=lambda one: len(one[2])):
+            heading = keyword(self.header[at])
+            alike = {cell for cell in {column[row] for row in repeats} if keyword(cell) == heading}
+            repeats = {row for row in repeats if column[row] in alike}
+            seen.update((cell, _unguarded(cell.strip())) for cell in seen)
+        kept = [row not in repeats for row in range(len(lines))]
+        columns = [
+            list(map(seen.__getitem__, compress(cells, kept))) for _, cells, seen in collected
+        ]
+        return list(compress(lines, kept)), columns
 
 
 def read_sheet(path: Path, expected: Collection[Collection[str]]) -> Sheet:
     """`expected` has, for each column that may be there, the `keyword`s that it may go by."""
+    lines, encoding = read_lines(path)
+    return _with_header(Sheet(path, encoding, lines, "", [], 0, 0), expected)
+
+
+def read_lines(path: Path) -> tuple[list[str], str]:
+    """The lines of a text file, and the name of its encoding."""
     with reading(path):
         data = path.read_bytes()
     era = chardet.EncodingEra.MODERN_WEB
     encoding = chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1)["encoding"]
     if encoding is None:
         raise UserError(f'{path} is not text. Save it from the spreadsheet as "CSV UTF-8".')
-    lines = io.TextIOWrapper(io.BytesIO(data), encoding, errors="replace").readlines()
-    return _with_header(Sheet(path, encoding, lines, "", [], 0, 0), expected)
+    return io.TextIOWrapper(io.BytesIO(data), encoding, errors="replace").readlines(), encoding
 
 
 def keyword(word: str) -> str:

@@ -1,8 +1,8 @@
 """What every reader returns. The nesting is what keeps a run label-free."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -99,11 +99,15 @@ class BiasLabels:
 
 @dataclass(frozen=True)
 class EvaluationData:
-    """Examples with their true bias, read once, after selection. A user's data may have none."""
+    """Examples with their true bias, read once, after selection. A user's data may have none.
+
+    `notes` are sentences that have to stand beside any figure measured on them.
+    """
 
     examples: Examples
     bias: np.ndarray
     num_bias: int
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -129,10 +133,13 @@ class Catalog:
 
 @dataclass(frozen=True)
 class Dataset:
+    """`other_tests` are further test sets by name, such as `id_test`. They are only scored."""
+
     training: TrainingData
     bias_labels: BiasLabels
     test: EvaluationData
     catalog: Catalog | None = None
+    other_tests: Mapping[str, EvaluationData] = field(default_factory=dict)
 
     def names(self) -> Catalog:
         """The catalog, or numbers for a benchmark, which has none."""

@@ -44,7 +44,7 @@ def test_an_npz_with_every_array(tmp_path):
         ([[1.0], [1.0], [-1.0], [-1.0]], ("1", "-1")),
         ([True, True, False, False], ("False", "True")),
         ([b"b", b"b", b"a", b"a"], ("a", "b")),
-        (["nan", "nan", "NA", "NA"], ("NA", "nan")),
+        (["None", "None", "NA", "NA"], ("NA", "None")),
     ],
 )
 def test_kinds_of_label(tmp_path, labels, names):
@@ -63,6 +63,7 @@ def test_kinds_of_label(tmp_path, labels, names):
         ({"labels": np.eye(4)}, "argmax"),
         ({"labels": [0, 1, 0.5, 1]}, "row 2: the label is 0.5"),
         ({"labels": [0, np.nan, 0, 1]}, "no label in 1 row, counting from 0: 1"),
+        ({"labels": ["a", "nan", "b", "<NA>"]}, "no label in 2 rows, counting from 0: 1, 3"),
         ({"labels": [1, 1, 1, 1]}, "only one class"),
         ({"labels": [0, 1, 2, 3]}, "none for validation"),
         ({"split": [0, 0, 1, 1]}, "row 0: the split is '0'"),
@@ -184,6 +185,7 @@ def test_test_labels_shape_nothing():
     result = scores(np.zeros(3, int), odd.test, 2, odd.training_groups())
     assert result["accuracy"] == result["class_balanced_accuracy"] == pytest.approx(1 / 3)
     assert (result["worst_group_accuracy"], len(result["groups"])) == (0, 2)
+    assert "lacks 2 classes of the test: a, d. That makes 2 rows wrong" in result["notes"][-1]
 
 
 def grouped(labels, group, seed=0, **columns):
@@ -223,3 +225,12 @@ def test_groups_in_a_given_split():
 def test_groups_that_leave_none_to_spare_are_refused(tmp_path):
     with pytest.raises(UserError, match="no group that training can spare"):
         read(tmp_path, X=FEATURES, y=[0, 0, 1, 1], group=list("ppqq"))
+
+
+def test_arrays_by_other_names(tmp_path):
+    arrays = {"X": FEATURES, "y": [0] * 4, "kind": list("abab"), "is_val": [0, 0, 1, 1]}
+    np.savez(tmp_path / "a.npz", **arrays, sex=list("ffmm"), old=[True, False, True, True])
+    columns = "label=kind\nsplit=is_val\nbias=sex\nbias=old"
+    catalog = read_own(DataSettings(root=str(tmp_path / "a.npz"), columns=columns), 0).catalog
+    assert (catalog.class_names, catalog.validation) == (("a", "b"), ("2", "3"))
+    assert catalog.bias_names == ("sex=f & old=False", "sex=f & old=True", "sex=m & old=True")

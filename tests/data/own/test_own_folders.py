@@ -53,6 +53,14 @@ def test_class_folders(tmp_path):
         ("train/caf\xe9 train/b val/cafe\u0301 val/\xa0b", "b caf\xe9", (4, 4, 0)),
         ("train/a train/A val/A", "A a", (4, 2, 0)),
         ("train/a train/b test", "a b", (2, 2, 0)),
+        ("x_train/x_train/a x_train/x_train/b x_test/x_test/b x_pred/x_pred", "a b", (2, 2, 2)),
+        ("Train_set/a Train_set/b Val2/a extra", "a b", (4, 2, 0)),
+        ("train/a/images train/b/images val/images test/unknown", "a b", (2, 2, 0)),
+        (
+            "bullet_train/x bullet_train/y car/z test_tube/w",
+            "bullet_train car test_tube",
+            (5, 3, 0),
+        ),
     ],
 )
 def test_layouts(tmp_path, folders, classes, expected):
@@ -68,12 +76,12 @@ def test_layouts(tmp_path, folders, classes, expected):
         ("train test", "no class folders"),
         ("cat", "only one class to train on, 'cat'"),
         ("test/a test/b", "no labelled training images"),
-        ("train/a train/b val/images", "no class in both training"),
+        ("train/a train/b val/x val/y", "no class in both training"),
         ("train/a train/b holdout/a", "may be a split or a class"),
     ],
 )
 def test_layouts_that_are_refused(tmp_path, folders, message):
-    (tmp_path / "labels.csv").touch()
+    (tmp_path / "labels.csv").write_text("a,b\n1,2")
     with pytest.raises(UserError, match=message):
         read(write(tmp_path, folders.split()))
 
@@ -91,6 +99,7 @@ def test_litter_changes_nothing(tmp_path):
 
 
 def test_nothing_is_left_out_in_silence(tmp_path, caplog):
+    caplog.set_level("WARNING", "ula_jax")
     write(tmp_path, ["train/a", "train/b", "val/a", "val/c"])
     own.write_image(tmp_path / "train/loose.png")
     own.write_image(tmp_path / "train/a/bare.png").rename(tmp_path / "train/a/bare")
@@ -189,3 +198,40 @@ def test_a_name_that_is_not_utf8_can_be_read_and_printed(tmp_path):
     assert dataset.catalog.class_names == ("b", r"caf\xe9")
     assert dataset.training.train.images[:].shape == (2, 12, 12, 3)
     assert dataset.catalog.train[1].startswith(r"caf\xe9/")
+
+
+def test_an_unlabelled_split_and_hidden_classes_are_named(tmp_path):
+    write(tmp_path, ["train/a", "train/b", "train/.22", "test/images"])
+    hidden, unlabelled = read(tmp_path).catalog.warnings
+    assert hidden.startswith("Left out 1 hidden folder with images: train/.22/.")
+    assert unlabelled.startswith("Left out 2 images of test/, which has no class folders")
+
+
+def test_further_splits_are_test_sets(tmp_path):
+    splits = ("train", "val", "test", "test_hard")
+    dataset = read(write(tmp_path, [f"{split}/{name}" for split in splits for name in "ab"]))
+    assert (sizes(dataset), list(dataset.other_tests)) == ((4, 4, 4), ["test_hard"])
+
+
+@pytest.mark.parametrize("top", ["", "zip/train/"])
+def test_the_same_subfolders_everywhere_raise_a_question(tmp_path, top):
+    write(tmp_path, [f"{top}{one}" for one in ("art/a", "art/b", "art/c", "photo/a", "photo/b")])
+    with pytest.raises(UserError, match=r"level1 has art, photo, and level2 has a, b\. .*--column"):
+        read(tmp_path)
+    assert read(tmp_path, columns="label=level1").catalog.class_names == ("art", "photo")
+    for columns in ("label=level2\nbias=level1", "bias=level1"):
+        dataset = read(tmp_path, columns=columns)
+        catalog = dataset.catalog
+        assert (catalog.class_names, catalog.bias_names) == (("a", "b", "c"), ("art", "photo"))
+        assert dataset.bias_labels.train.tolist() == ["photo" in name for name in catalog.train]
+    with pytest.raises(UserError, match="label=kind does not fit"):
+        read(tmp_path, columns="label=kind")
+
+
+def test_levels_of_folders_as_splits_and_groups(tmp_path):
+    write(tmp_path, [f"{a}/{b}/{c}/{a}" for a in "pq" for b in ("train", "test") for c in "ab"])
+    with pytest.raises(UserError, match="--column split=level2"):
+        read(tmp_path)
+    dataset = read(tmp_path, columns="split=level2\nlabel=level3\ngroup=level1")
+    assert (dataset.catalog.class_names, sizes(dataset)) == (("a", "b"), (4, 4, 8))
+    assert dataset.training.groups.tolist() == [0] * 4 + [1] * 4

@@ -87,3 +87,14 @@ def test_a_class_that_only_the_test_split_has_counts_on_from_the_models(tmp_path
     data, _ = read_for_evaluation(tmp_path, own.CLASSES, SHAPE)
     assert data.examples.labels.tolist() == [2, 0, 1]
     assert "not trained on: ant. Such examples count as wrong" in caplog.text
+
+
+def test_evaluation_takes_columns_and_knows_its_own_classes(tmp_path):
+    for place in own.BIASES:
+        own.write_class_folders(tmp_path / place, per_class=1)
+    data, _ = read_for_evaluation(tmp_path, own.CLASSES, SHAPE)
+    assert data.examples.labels.tolist() == [0, 1, 0, 1]
+    (tmp_path / "outdoors/dog/00.png").unlink()
+    data, names = read_for_evaluation(tmp_path, own.CLASSES, SHAPE, columns="bias=level1")
+    assert (data.bias.tolist(), names) == ([0, 0, 1], own.BIASES)
+    assert "lacks 1 group of class and bias: (dog, outdoors)" in data.notes[0]

@@ -121,9 +121,9 @@ def test_absolute_paths(root, tmp_path):
     [
         (TABLE, "", "is empty"),
         (TABLE, "path,label\n", "nothing below it"),
-        ("label", "kind", "no column `label`: line 1 has 'path', 'kind'"),
-        ("path,label,split,bias\n", "", "no column `path`"),
-        ("label,split", "class,category", "'class', 'category' could each be `label`"),
+        ("label,split,bias", "kind,split,place", "'path', 'kind', 'split', 'place'.*label=kind"),
+        ("path,label,split,bias\n", "", "The columns are: '1', '2', '3', '4'.*--column label="),
+        ("label,split", "class,category", "'class', 'category' could be the label"),
         ("b.png,7,", "b.png,,", "line 3: the label is empty"),
         ("7,val", "7,vla", "line 6: the split is 'vla'"),
         ("7,val", "7,", "line 6: the split is empty"),
@@ -132,7 +132,7 @@ def test_absolute_paths(root, tmp_path):
         ("NA,train,\ncafé/d.png,thé vert", '"NA,train,\ncafé/d.png,"thé vert"', "line 4: a double"),
         pytest.param("NA", "N" * 200_000, "line 4: a cell is past the limit", id="long cell"),
         pytest.param("b.png", "b/" * 3000, "line 3: .* cannot be read", id="long path"),
-        (",", ":", "no column `path`"),
+        (",", ":", "--column path=NAME"),
         ("7,val", "seven,val", r"no class in both training \(007, .* validation \(seven\)"),
         ("b.png", "z.png", "line 3: café/z.png is missing\nA path in a table has to be"),
     ],
@@ -179,7 +179,7 @@ def test_bare_file_names_are_found_in_the_one_folder_that_has_them(root, tmp_pat
     (tmp_path / "notes").mkdir()
     assert_is_the_table(read_text(tmp_path, TABLE.replace("café/", "")))
     shutil.copytree(root / "café", tmp_path / "older")
-    with pytest.raises(UserError, match="café/, older/ each have some"):
+    with pytest.raises(UserError, match=r"any of café/a\.png, older/a\.png"):
         read_text(tmp_path, TABLE.replace("café/", ""))
 
 

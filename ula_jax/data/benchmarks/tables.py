@@ -1,5 +1,6 @@
 """Reads a benchmark's table, which has a row of whole numbers for each image."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -22,7 +23,7 @@ class Table(NamedTuple):
 
 
 def read_table(
-    path: Path, key: str, columns: Mapping[str, Sequence[int]], implied_header: Sequence[str] = ()
+    path: Path, key: str, columns: Mapping[str, tuple[int, ...]], implied_header: Sequence[str] = ()
 ) -> Table:
     """The file names in the column `key`, and `columns`, which maps each to its legal values.
 
@@ -31,7 +32,8 @@ def read_table(
     found = read_sheet(path, [{keyword(column)} for column in (key, *columns)])
     sheet = found._replace(header=_full_header(found, key, implied_header))
     rows: dict[str, tuple[int, ...]] = {}
-    for line, (name, *cells) in sheet.records([_position(sheet, c) for c in (key, *columns)]):
+    numbers, text = sheet.columns([_position(sheet, column) for column in (key, *columns)])
+    for line, name, *cells in zip(numbers, *text, strict=True):
         try:
             if not name or name in rows:
                 raise ValueError(f"{name} is also on line {rows[name][0]}" if name else f"no {key}")
@@ -98,7 +100,8 @@ def _position(sheet: Sheet, column: str) -> int:
     return found[0]
 
 
-def _value(column: str, cell: str, legal: Sequence[int]) -> int:
+@functools.lru_cache
+def _value(column: str, cell: str, legal: tuple[int, ...]) -> int:
     try:
         return legal[legal.index(float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")))]
     except ValueError:

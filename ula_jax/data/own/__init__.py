@@ -1,11 +1,12 @@
 """A user's own images or embeddings. docs/your-data.md gives the layouts, formats and limits."""
 
-from ula_jax.data.own.datasets import from_arrays, full_fingerprint, read_own
+from ula_jax.data.own.datasets import describe, from_arrays, full_fingerprint, read_own
 from ula_jax.data.own.inference import read_for_evaluation, read_for_prediction
 from ula_jax.data.pixels import as_pixels
 
 __all__ = [
     "as_pixels",
+    "describe",
     "from_arrays",
     "full_fingerprint",
     "read_for_evaluation",

@@ -73,8 +73,9 @@ def duplicates(
         twins = _first_with_identity(identities, parts[earlier])[parts[later]]
         if (found := twins >= 0).any():
             warnings.append(
-                f"The {SPLIT_NAMES[later]} split has {counted(int(found.sum()), listing.noun)} "
-                f"identical to one in the {SPLIT_NAMES[earlier]} split: "
+                f"The {listing.split_names[later]} split has "
+                f"{counted(int(found.sum()), listing.noun)} identical to one in the "
+                f"{listing.split_names[earlier]} split: "
                 f"{pairs(parts[later][found], twins[found])}. Such duplicates make the accuracy "
                 "look better than it is."
             )
@@ -94,9 +95,9 @@ def parted_groups(listing: Listing, groups: np.ndarray, parts: Sequence[np.ndarr
         rows = parts[later][np.isin(groups[parts[later]], groups[parts[earlier]])]
         if shared := sorted({listing.rows[row].group for row in rows}):
             warnings.append(
-                f"The {SPLIT_NAMES[earlier]} and the {SPLIT_NAMES[later]} split share "
-                f"{counted(len(shared), 'group')}: {some(shared)}. That makes the accuracy look "
-                "better than it is. Keep each group in one split."
+                f"The {listing.split_names[earlier]} and the {listing.split_names[later]} split "
+                f"share {counted(len(shared), 'group')}: {some(shared)}. That makes the accuracy "
+                "look better than it is. Keep each group in one split."
             )
     return warnings
 

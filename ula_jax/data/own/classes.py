@@ -48,7 +48,7 @@ def code_classes(listing: Listing) -> tuple[Coded, list[str]]:
             f"and validation ({some(naturally_sorted(selecting))}). Name the classes alike, or "
             "leave out the validation split to have one drawn."
         )
-    others = (row.label for row in listing.rows if row.split != TEST and row.label not in matched)
+    others = (row.label for row in listing.rows if row.split < TEST and row.label not in matched)
     names = naturally_sorted([*learnt, *usual_spellings(others)])
     if len(names) > MAX_CLASSES:
         raise UserError(
@@ -127,16 +127,38 @@ def _spelling_warnings(spellings: set[str], names: Sequence[str]) -> list[str]:
             repr(name)
         )
     apart = [" and ".join(group) for group in alike.values() if len(group) > 1]
-    warnings = []
+    warnings, known = [], set(map(folded, names))
     if merged:
         warnings.append(
             f"Labels that differ only in letter case were read as one: {some(sorted(merged))}."
         )
     if apart:
         warnings.append(f"Classes that are spelt almost alike were kept apart: {some(apart)}.")
+    if blanks := [name for name in names if name.lower() in ("nan", "none", "null", "<na>")]:
+        warnings.append(
+            f"Labels that may stand for a missing one were read as classes: {some(blanks)}. If "
+            "those rows are unlabelled, delete them."
+        )
+    if several := [name for name in names if _is_several(name, known)]:
+        warnings.append(
+            "Some labels look like two labels or more, and each was read as one class: "
+            f"{some(several)}. A model gives an example one class. Keep one label in each cell, "
+            "or train a model for each."
+        )
     if errors := list(filter(_FORMULA_ERROR.fullmatch, names)):
         warnings.append(
             f"Labels that look like a spreadsheet's errors were read as classes: {some(errors)}. "
             "Correct or delete those rows."
         )
     return warnings
+
+
+def _is_several(name: str, known: set[str]) -> bool:
+    """`hot dog` is one label unless both `hot` and `dog` are labels too."""
+    if "|" in name:
+        return True
+    for marks, enough in ((";", any), (",+/&", all), (" ", all)):
+        parts = [part.strip("[]'\" ") for part in re.split(f"[{marks}]", folded(name))]
+        if parts[1:] and enough(part in known for part in parts):
+            return True
+    return False

@@ -3,30 +3,54 @@
 import hashlib
 import json
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ula_jax.config.settings import DataSettings
 from ula_jax.data.images import LazyImages
+from ula_jax.data.mirror import as_url, naming_the_bucket, own_copy
 from ula_jax.data.own import cautions
+from ula_jax.data.own.account import account
 from ula_jax.data.own.arrays import list_arrays
-from ula_jax.data.own.classes import code_bias, code_classes, code_groups
-from ula_jax.data.own.inputs import check
+from ula_jax.data.own.bias import group_notes
+from ula_jax.data.own.classes import Coded, code_bias, code_classes, code_groups
+from ula_jax.data.own.inputs import check, check_quickly
 from ula_jax.data.own.kinds import list_data
-from ula_jax.data.own.listing import SPLIT_NAMES, TEST, TRAIN, VALIDATION, Listing
+from ula_jax.data.own.listing import TEST, TRAIN, VALIDATION, Listing
 from ula_jax.data.own.splits import capped, grouped_validation_mask, validation_mask
 from ula_jax.data.types import BiasLabels, Catalog, Dataset, EvaluationData, Examples, TrainingData
-from ula_jax.data.wording import printable
+from ula_jax.data.wording import counted, printable, some
 from ula_jax.errors import UserError
+from ula_jax.storage.places import place
 
 _LEAST_SIDE, _MOST_SIDE = 8, 224
 _log = logging.getLogger(__name__)
 
 
+class _Plan(NamedTuple):
+    """A listing's text as numbers, and the rows that a run uses of each split."""
+
+    classes: Coded
+    respellings: list[str]
+    bias: Coded
+    groups: np.ndarray | None
+    parts: list[np.ndarray]
+
+
 def read_own(settings: DataSettings, seed: int) -> Dataset:
-    """The folder, CSV file or .npz file at `settings.root`."""
-    return _dataset(list_data(settings.root), settings, seed)
+    """The folder, table or .npz file at `settings.root`."""
+    return _dataset(list_data(settings.root, settings.columns), settings, seed)
+
+
+def describe(settings: DataSettings, seed: int) -> str:
+    """What `read_own` would understand, and its warnings, as far as no image has to be opened."""
+    with naming_the_bucket():
+        listing = list_data(settings.root and own_copy(place(settings.root)), settings.columns)
+        listing = check_quickly(listing, settings.skip_unreadable)
+        plan = _plan(listing, np.arange(len(listing.rows)), settings, seed)
+    warnings = [f"Warning: {warning}" for warning in _warnings(listing, plan)]
+    return as_url("\n".join([_account(listing, plan), *warnings]))
 
 
 def from_arrays(
@@ -56,38 +80,55 @@ def full_fingerprint(dataset: Dataset) -> str:
     outline = [catalog.class_names, catalog.bias_names, files, [p.images.shape for p in parts]]
     outline += catalog.test_only_classes
     digest = hashlib.sha256(json.dumps([training.fingerprint(), *outline]).encode())
-    if isinstance(test.examples.images, LazyImages):
-        digest.update(test.examples.images.fingerprint.encode())
-    else:
-        digest.update(np.ascontiguousarray(test.examples.images).ravel().data)
+    digest.update(_content(test))
     biases = dataset.bias_labels.train, dataset.bias_labels.validation, test.bias
     digest.update(np.concatenate([test.examples.labels, *biases]).astype("<i4").tobytes())
+    for name, other in dataset.other_tests.items():
+        digest.update(
+            name.encode()
+            + np.concatenate([other.examples.labels, other.bias]).astype("<i4").tobytes()
+        )
+        digest.update(_content(other))
     return digest.hexdigest()[:16]
 
 
+def tested(
+    listing: Listing, inputs: np.ndarray | LazyImages, classes: Coded, bias: Coded, rows: np.ndarray
+) -> EvaluationData:
+    """The test set of `rows`, whose images or embeddings are `inputs`."""
+    examples, notes = Examples(inputs, classes.codes[rows]), _notes(listing, classes, bias, rows)
+    return EvaluationData(examples, bias.codes[rows], len(bias.names), notes)
+
+
+def _content(test: EvaluationData) -> bytes | memoryview:
+    images = test.examples.images
+    if isinstance(images, LazyImages):
+        return images.fingerprint.encode()
+    return np.ascontiguousarray(images).ravel().data
+
+
 def _dataset(listing: Listing, settings: DataSettings, seed: int) -> Dataset:
-    code_classes(listing), code_bias(listing)  # Their refusals need not wait for the long check.
+    # A misreading, or a refusal, need not wait for the long check.
+    _log.info("%s", _account(listing, _plan(listing, np.arange(len(listing.rows)), settings, seed)))
     inputs = check(listing, settings.skip_unreadable, settings.workers)
     listing = inputs.listing
-    (classes, respellings), bias = code_classes(listing), code_bias(listing)
     identities = np.unique(inputs.facts["identity"], return_inverse=True)[1]
-    groups = code_groups(listing)
-    parts = _parts(listing, classes.codes, identities, groups, settings, seed)
+    classes, _, bias, groups, parts = plan = _plan(listing, identities, settings, seed)
     # Before any draw, so that all seeds share one size, and with it the cached features.
     side = _side(inputs.facts["shorter_side"][listing.splits() == TRAIN], settings)
     warnings = (
-        *listing.warnings,
-        *respellings,
-        *cautions.typing_slips(classes),
-        *cautions.missing_classes(classes, parts),
+        *_warnings(listing, plan),
         *cautions.black_images(listing, inputs.facts["is_black"]),
         *cautions.duplicates(listing, identities, classes, parts),
-        *(cautions.parted_groups(listing, groups, parts) if groups is not None else ()),
     )
     for warning in warnings:
         _log.warning("%s", warning)
-    train, validation, test = (
-        Examples(inputs.take(rows, (side, side)), classes.codes[rows]) for rows in parts
+    train, validation = (
+        Examples(inputs.take(rows, (side, side)), classes.codes[rows]) for rows in parts[:TEST]
+    )
+    test, *others = (
+        tested(listing, inputs.take(rows, (side, side)), classes, bias, rows)
+        for rows in parts[TEST:]
     )
     names = [tuple(printable(listing.rows[row].name) for row in rows) for rows in parts[:TEST]]
     if groups is not None:  # Numbered afresh, so that test rows have no say.
@@ -95,11 +136,61 @@ def _dataset(listing: Listing, settings: DataSettings, seed: int) -> Dataset:
     return Dataset(
         TrainingData(train, validation, len(classes.names), groups=groups),
         BiasLabels(bias.codes[parts[TRAIN]], bias.codes[parts[VALIDATION]], len(bias.names)),
-        EvaluationData(test, bias.codes[parts[TEST]], len(bias.names)),
+        test,
         Catalog(
             classes.names, bias.names, names[TRAIN], names[VALIDATION], warnings, classes.test_only
         ),
+        {
+            name: other
+            for name, other in zip(listing.other_tests, others, strict=True)
+            if len(other.bias)
+        },
     )
+
+
+def _plan(listing: Listing, identities: np.ndarray, settings: DataSettings, seed: int) -> _Plan:
+    (classes, respellings), groups = code_classes(listing), code_groups(listing)
+    parts = _parts(listing, classes.codes, identities, groups, settings, seed)
+    return _Plan(classes, respellings, code_bias(listing), groups, parts)
+
+
+def _account(listing: Listing, plan: _Plan) -> str:
+    return account(listing, plan.classes, plan.bias, plan.groups, plan.parts)
+
+
+def _warnings(listing: Listing, plan: _Plan) -> list[str]:
+    """Those that need no look at the images."""
+    classes, respellings, bias, groups, parts = plan
+    test = parts[TEST]
+    return [
+        *listing.warnings,
+        *respellings,
+        *cautions.typing_slips(classes),
+        *cautions.missing_classes(classes, parts),
+        *(cautions.parted_groups(listing, groups, parts) if groups is not None else ()),
+        *listing.notes,
+        *group_notes(
+            classes.codes[test], bias.codes[test], classes.names, bias.names, listing.noun
+        ),
+    ]
+
+
+def _notes(listing: Listing, classes: Coded, bias: Coded, rows: np.ndarray) -> tuple[str, ...]:
+    if not len(rows):
+        return ()
+    labels, known = classes.codes[rows], len(classes.names)
+    notes = [
+        *listing.notes,
+        *group_notes(labels, bias.codes[rows], classes.names, bias.names, listing.noun),
+    ]
+    if lacking := [
+        classes.test_only[label - known] for label in np.unique(labels[labels >= known])
+    ]:
+        notes.append(
+            f"The model lacks {counted(len(lacking), 'class')} of the test: {some(lacking)}. That "
+            f"makes {counted(int(np.sum(labels >= known)), listing.noun)} wrong, in every figure."
+        )
+    return tuple(notes)
 
 
 def _parts(
@@ -113,7 +204,7 @@ def _parts(
     """The rows of each split. Each draw has its own generator, so that none affects another."""
     *rngs, holding_rng = np.random.default_rng(seed).spawn(4)
     splits = listing.splits()
-    parts = [np.flatnonzero(splits == split) for split in (TRAIN, VALIDATION, TEST)]
+    parts = [np.flatnonzero(splits == split) for split in range(len(listing.split_names))]
     if not len(parts[VALIDATION]):
         rows, most = parts[TRAIN], settings.validation_size
         if groups is not None:
@@ -122,7 +213,8 @@ def _parts(
             if not held.any():
                 raise UserError(
                     f"{listing.origin} has no group that training can spare for validation. Give "
-                    "each class two groups or more, or name the validation rows in `split`."
+                    "each class two groups or more that share no identical examples, or name the "
+                    "validation rows in `split`."
                 )
         else:
             held = validation_mask(labels[rows], identities[rows], most, holding_rng)
@@ -137,9 +229,6 @@ def _parts(
     for split, cap in enumerate(("train_size", "validation_size", "test_size")):
         rows = parts[split]
         parts[split] = rows[capped(labels[rows], getattr(settings, cap), rngs[split])]
-        if len(parts[split]) < len(rows):
-            used = f"{len(parts[split]):,} of {len(rows):,} {SPLIT_NAMES[split]} {listing.noun}s"
-            _log.info("Using %s, as data.%s says", used, cap)
     return parts
 
 

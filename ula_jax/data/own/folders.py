@@ -1,14 +1,21 @@
 """Reads splits and classes from the names of folders."""
 
+import functools
+import itertools
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ula_jax.data.files import entries, files_under, is_folder, matching
-from ula_jax.data.formats import is_image, is_note
+from ula_jax.data.files import entries, files_under, hidden_folders, is_folder, matching
+from ula_jax.data.formats import has_image_suffix, is_image, is_note
+from ula_jax.data.own.bias import with_bias
 from ula_jax.data.own.listing import TRAIN, Listing, Row
 from ula_jax.data.own.names import folded, path_order, split_of
+from ula_jax.data.own.roles import Roles
+from ula_jax.data.own.splits import parse_splits, split_meanings
+from ula_jax.data.sheet import keyword
 from ula_jax.data.wording import counted, some
 from ula_jax.errors import UserError
 
@@ -35,36 +42,99 @@ class _Folder(NamedTuple):
         return 2 * deeper > len(self.images)
 
 
-def list_folder(root: Path, known_classes: Collection[str] = ()) -> Listing:
-    """The images under `root`. A folder that is one of `known_classes` is never a wrapper."""
-    images, warnings = images_under(root)
-    if not images:
-        raise UserError(f"{root} holds no images. {_LAYOUT}{table_hint(root)}")
-    known = set(map(folded, known_classes))
-    top = _unwrapped(_Folder("", images), known, stop_at_split=True)
-    placed: dict[str, Row] = {}
-    for split, folder in _split_folders(root, top, known):
+def list_folder(
+    root: Path,
+    images: Sequence[str],
+    strays: Sequence[str],
+    given: Roles,
+    known_classes: Collection[str] = (),
+) -> Listing:
+    """The `images` under `root`. A folder that is one of `known_classes` is never a wrapper."""
+    known, warnings = set(map(folded, known_classes)), list(strays)
+    top, levels = (
+        _unwrapped(_Folder("", images), known, stop_at_split=True),
+        _given_levels(root, given),
+    )
+    by_split, other_tests = (
+        ([(TRAIN, top)], ()) if "split" in given else _split_folders(root, top, known)
+    )
+    placed: dict[
+        str, tuple[int, list[str]]
+    ] = {}  # Each image's split, and its folders within that.
+    unlabelled, sources = set[str](), []
+    for split, folder in by_split:
         parent = _unwrapped(folder, known)
-        classes = parent.children()
-        warnings += _doubts(root, parent.path, classes)
-        known |= set(map(folded, classes))
-        for label, members in classes.items():
-            placed.update((image, Row(image, label, split)) for image in members.images)
+        if "label" not in levels:
+            levels["label"] = [_label_level(root, parent, levels, known)]
+        found = _folders_of(parent, max(itertools.chain(*levels.values())))
+        labels = set(map(folded, {names[levels["label"][0] - 1] for names in found.values()}))
+        if split != TRAIN and placed and len(labels) < 2 and known.isdisjoint(labels):
+            unlabelled.update(folder.images)
+            warnings.append(
+                f"Left out {counted(len(folder.images), 'image')} of {folder.path}, which has no "
+                "class folders, and so no labels. `ula predict` can label them."
+            )
+            continue
+        warnings += _doubts(root, parent.path, parent.children(), "split" in levels)
+        placed.update((image, (split, names)) for image, names in found.items())
+        known |= labels
+        sources += [folder.path] * (folder is not top)
     if not placed:
-        raise UserError(f"{root} has images but no class folders. {_LAYOUT}{table_hint(root)}")
-    if loose := [image for image in images if image not in placed]:
+        lack = "has images but no class folders" if images else "holds no images"
+        raise UserError(
+            " ".join([f"{root} {lack}. {_LAYOUT}{table_hint(root)}", *_hidden(root, "")])
+        )
+    if loose := [image for image in images if image not in placed and image not in unlabelled]:
         warnings.append(
             f"Left out {counted(len(loose), 'image')} outside the class folders: {some(loose)}. "
             "Move any that should count into the folder of their class."
         )
-    rows = [placed[image] for image in images if image in placed]
-    return Listing(str(root), rows, root.absolute(), warnings=tuple(warnings))
+    used = "; ".join(f"{role}=level{level}" for role in sorted(levels) for level in levels[role])
+    reading = (("Folders used", used), ("Splits from", some(sources, 10)))
+    empty = Listing(str(root), [], root.absolute(), False, tuple(warnings), reading, other_tests)
+    return _filled(empty, {image: placed[image] for image in images if image in placed}, levels)
 
 
-def images_under(root: Path) -> tuple[list[str], list[str]]:
-    """The images' paths from `root`, sorted, and a warning of other files that lie among them."""
+def _folders_of(parent: _Folder, depth: int) -> dict[str, list[str]]:
+    """The first `depth` folders on the way to each image that lies so deep."""
+
+    @functools.cache
+    def ways(folder: str) -> list[str]:
+        return folder.split("/")[:depth]
+
+    found = ((image, ways(image[len(parent.path) :].rpartition("/")[0])) for image in parent.images)
+    return {image: way for image, way in found if len(way) == depth and all(map(str.strip, way))}
+
+
+def _filled(
+    listing: Listing, placed: Mapping[str, tuple[int, list[str]]], levels: Mapping[str, list[int]]
+) -> Listing:
+    """With a row for each image, in which each level of folders serves as a column."""
+
+    def column(level: int) -> list[str]:
+        return [names[level - 1] for _, names in placed.values()]
+
+    images, splits = list(placed), [split for split, _ in placed.values()]
+    if levels.get("split"):
+        splits, other_tests = parse_splits(column(levels["split"][0]), images.__getitem__)
+        listing = replace(listing, other_tests=other_tests)
+    blank = itertools.repeat("")
+    groups = column(levels["group"][0]) if levels.get("group") else blank
+    rows = map(Row, images, column(levels["label"][0]), splits, blank, itertools.repeat(0), groups)
+    biases = {f"level{level}": column(level) for level in levels.get("bias", ())}
+    return with_bias(replace(listing, rows=list(rows)), biases)
+
+
+def level_of(name: str) -> int:
+    """The depth that `--column` means by a name such as `level2`, or 0."""
+    match = re.fullmatch(r"level([1-9])", keyword(name))
+    return int(match[1]) if match else 0
+
+
+def images_among(root: Path, files: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The images, sorted, and a warning of other files that lie among them."""
     images, others = [], []
-    for name in files_under(root):
+    for name in files:
         if is_image(f"{root}/{name}"):
             images.append(name)
         elif not is_note(name):
@@ -78,20 +148,78 @@ def images_under(root: Path) -> tuple[list[str], list[str]]:
 
 def table_hint(root: Path) -> str:
     """For someone who gave the folder in place of the file in it."""
-    found = matching(root, r".*\.(csv|tsv|npz)")
+    found = matching(root, r".*\.(csv|tsv|jsonl|parquet|npz)")
     return f" If {found[0]} describes the data, give that file instead." if found else ""
 
 
-def _doubts(root: Path, parent: str, classes: Mapping[str, _Folder]) -> Iterator[str]:
+def _given_levels(root: Path, given: Roles) -> dict[str, list[int]]:
+    for role, names in given.items():
+        if role == "path" or not all(map(level_of, names)) or (role == "label" and names[1:]):
+            raise UserError(
+                f"--column {role}={names[-1]} does not fit {root}, which is read by its folders. "
+                "Name a depth of folders, as in --column label=level2, or give a table."
+            )
+    return {role: list(map(level_of, names)) for role, names in given.items()}
+
+
+def _label_level(
+    root: Path, parent: _Folder, levels: Mapping[str, list[int]], known: set[str]
+) -> int:
+    """The first that has no other role, unless every folder holds the same subfolders."""
+    if taken := {level for used in levels.values() for level in used}:
+        return min(set(range(1, len(taken) + 2)) - taken)
+    outer = parent.children()
+    if len(outer) < 2 or not all(folder.holds_folders() for folder in outer.values()):
+        return 1
+    inner = [set(map(folded, folder.children())) for folder in outer.values()]
+    shared, fits_first = set.intersection(*inner), not known.isdisjoint(map(folded, outer))
+    if not fits_first and not known.isdisjoint(shared):
+        return 2
+    if fits_first or len(shared) < 2 or 2 * len(shared) < len(set.union(*inner)):
+        return 1
+    question = f"Every folder of {root / parent.path} holds the same subfolders. Which are classes?"
+    if len(set(split_meanings(shared)[0].values())) < 2:
+        raise UserError(
+            f"{question} level1 has {some(sorted(outer))}, and level2 has {some(sorted(shared))}. "
+            "Pass --column label=level1 or --column label=level2. The other can be the bias, as "
+            "in --column label=level2 --column bias=level1."
+        )
+    if all(
+        split.holds_folders() for folder in outer.values() for split in folder.children().values()
+    ):
+        raise UserError(
+            f"{question} level1 has {some(sorted(outer))}, level2 has splits, and those hold "
+            "folders. Pass --column split=level2, with --column label=level1 or --column "
+            "label=level3."
+        )
+    return 1
+
+
+def _hidden(root: Path, parent: str) -> list[str]:
+    folders = hidden_folders(root / parent)
+    named = [
+        f"{parent}{path.name}/" for path in folders if any(map(has_image_suffix, files_under(path)))
+    ]
+    warning = (
+        f"Left out {counted(len(named), 'hidden folder')} with images: {some(named)}. If such a "
+        "folder is a class, take the dot off the start of its name."
+    )
+    return [warning] if named else []
+
+
+def _doubts(
+    root: Path, parent: str, classes: Mapping[str, _Folder], is_split: bool
+) -> Iterator[str]:
     """Signs that the folders in `parent` are not the classes that the user has in mind."""
     present = {entry.name for entry in entries(root / parent) if is_folder(entry)}
     if empty := sorted(f"{parent}{name}/" for name in present.difference(classes)):
         yield f"Left out {counted(len(empty), 'folder')} with no images: {some(empty)}."
+    yield from _hidden(root, parent)
     inner = sorted({name for folder in classes.values() for name in folder.children()})
-    if len(set(_named_splits(inner).values())) > 1:
+    if not is_split and len(set(split_meanings(inner)[0].values())) > 1:
         yield (
             f"Folders within a class ({some(inner)}) were not read as splits. If they are splits, "
-            "put the class folders in them, as in train/CLASS/."
+            "pass --column split=level2."
         )
 
 
@@ -106,10 +234,23 @@ def _unwrapped(folder: _Folder, classes: set[str], stop_at_split: bool = False) 
     return folder
 
 
-def _split_folders(root: Path, top: _Folder, classes: set[str]) -> list[tuple[int, _Folder]]:
+def _split_folders(
+    root: Path, top: _Folder, classes: set[str]
+) -> tuple[list[tuple[int, _Folder]], tuple[str, ...]]:
     """The folders that hold class folders, training first. Mind that `train` may be a class."""
     children = top.children()
-    splits = _named_splits(children)
+    splits, other_tests = split_meanings(children)
+    if len(splits) < len(children) or len(set(splits.values())) < 2:
+        # Beside other folders, `bullet_train` is a split only if another split has its classes.
+        inside = {name: {*_unwrapped(children[name], classes).children()} for name in splits}
+        splits, other_tests = split_meanings(
+            name
+            for name in splits
+            if split_of(name) is not None
+            or any(
+                inside[name] & inside[other] for other in splits if splits[other] != splits[name]
+            )
+        )
     nested = [name for name in splits if children[name].holds_folders()]
     only_splits = bool(splits) and len(splits) == len(children)
     if nested:
@@ -117,7 +258,7 @@ def _split_folders(root: Path, top: _Folder, classes: set[str]) -> list[tuple[in
     else:
         is_split = only_splits and classes.isdisjoint(map(folded, splits))
     if is_split:
-        return sorted((split, children[name]) for name, split in splits.items())
+        return sorted((split, children[name]) for name, split in splits.items()), other_tests
     for name in nested:
         if len(children[name].children()) > 1 and folded(name) not in classes:
             others = [f"{other}/" for other in children if other != name]
@@ -126,17 +267,4 @@ def _split_folders(root: Path, top: _Folder, classes: set[str]) -> list[tuple[in
                 f"beside it lie {some(others)}. If it is a split, name the others train, val or "
                 "test, or move them away. If it is a class, give it another name."
             )
-    return [(TRAIN, top)]
-
-
-def _named_splits(names: Collection[str]) -> dict[str, int]:
-    """Names such as `seg_test` count too, in pairs, for a split that has no plainer name."""
-    plain = {name: split for name in names if (split := split_of(name)) is not None}
-    within = {
-        name: split
-        for name in names
-        for word in re.findall("[a-z]+", name.lower())
-        if (split := split_of(word)) is not None and split not in plain.values()
-    }
-    both = within | plain
-    return both if len(both) == len(names) and len(set(both.values())) > 1 else plain
+    return [(TRAIN, top)], ()

@@ -8,17 +8,19 @@ from pathlib import Path
 
 import numpy as np
 
-from ula_jax.data.formats import is_image
+from ula_jax.data.files import files_under
+from ula_jax.data.formats import TABLE_SUFFIXES, is_image
 from ula_jax.data.images import LazyImages
 from ula_jax.data.own.arrays import ARRAY_SUFFIXES, list_embeddings
 from ula_jax.data.own.classes import code_bias, code_labels
-from ula_jax.data.own.folders import images_under
+from ula_jax.data.own.datasets import tested
+from ula_jax.data.own.folders import images_among
 from ula_jax.data.own.inputs import SKIP_SETTING, check
 from ula_jax.data.own.kinds import existing, list_data
 from ula_jax.data.own.listing import SPLIT_NAMES, TEST, TRAIN, Listing, Row
 from ula_jax.data.own.names import match_names
-from ula_jax.data.own.table import TABLE_SUFFIXES, list_paths
-from ula_jax.data.types import EvaluationData, Examples
+from ula_jax.data.own.table import list_paths
+from ula_jax.data.types import EvaluationData
 from ula_jax.data.wording import counted, printable, some
 from ula_jax.errors import UserError
 
@@ -30,6 +32,7 @@ def read_for_evaluation(
     class_names: Sequence[str],
     input_shape: tuple[int, ...],
     *,
+    columns: str = "",
     skip_unreadable: bool = False,
     workers: int = 8,
     skip_option: str = SKIP_SETTING,
@@ -37,24 +40,27 @@ def read_for_evaluation(
     """The test split, or else the validation split, or else all of `data`; and the bias names.
 
     `input_shape` is (height, width, 3) or (D,). `skip_option` is how a message tells the user to
-    ask for `skip_unreadable`.
+    ask for `skip_unreadable`. `columns` has a line ROLE=NAME for each `--column`.
     """
-    listing = list_data(data, class_names)
+    listing = list_data(data, columns, class_names)
     _require_fit(listing, input_shape)
+    for title, text in listing.reading:
+        if text:
+            _log.info("%s: %s", title, text)
     splits = listing.splits()
-    if (last := splits.max()) != TRAIN:
+    if (last := splits[splits <= TEST].max()) != TRAIN:
         _log.info("Evaluating on the %s split", SPLIT_NAMES[last])
     else:
         _log.info("Evaluating on all of the data, which has no test or validation split")
     # From all splits, so that the groups are numbered as they were in training.
     bias_names = code_bias(listing).names
-    outside_test = list({row.label for row in listing.rows if row.split != TEST})
+    outside_test = list({row.label for row in listing.rows if row.split < TEST})
     listing = listing.take(np.flatnonzero(splits == last))
     listing = listing.warn(*_unknown_classes(listing, class_names, outside_test))
     listing, inputs = _checked(listing, input_shape, skip_unreadable, workers, skip_option)
-    examples = Examples(inputs, code_labels([row.label for row in listing.rows], class_names).codes)
-    bias = code_bias(listing, bias_names)
-    return EvaluationData(examples, bias.codes, len(bias_names)), bias_names
+    classes = code_labels([row.label for row in listing.rows], class_names)
+    rows = np.arange(len(inputs))
+    return tested(listing, inputs, classes, code_bias(listing, bias_names), rows), bias_names
 
 
 def read_for_prediction(
@@ -104,7 +110,7 @@ def _list_source(path: Path, among_others: bool) -> Listing:
     """Images are named from the working folder, as the user gave them."""
     here, suffix = Path(), path.suffix.lower()
     if path.is_dir():
-        images, warnings = images_under(path)
+        images, warnings = images_among(path, files_under(path))
         prefix = "" if path == here else f"{path.as_posix().rstrip('/')}/"
         if not images:
             warnings.append(f"There are no images in {path}.")

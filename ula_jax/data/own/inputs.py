@@ -1,7 +1,7 @@
 """Checks every image or embedding before any is used, and then hands them out."""
 
 # Paths are strings here, since a Path interns its parts, and Python 3.12 never frees those.
-# ruff: noqa: PTH118, PTH123
+# ruff: noqa: PTH110, PTH118, PTH123
 
 import hashlib
 import itertools
@@ -21,11 +21,13 @@ from tqdm import tqdm
 from ula_jax.data.formats import UNREADABLE, fault_in_words
 from ula_jax.data.images import LazyImages
 from ula_jax.data.own.listing import Listing
+from ula_jax.data.own.parquet import PACKED, unpacker
 from ula_jax.data.pixels import DECODING_VERSION, decode, opened
 from ula_jax.data.wording import counted, printable, some
 from ula_jax.errors import UserError
 
 SKIP_SETTING = "--config.data.skip_unreadable=true"
+_NOT_FINITE = "has NaN, or a value that is infinite in float32"
 _FAULTS_SHOWN = 20
 _CHUNK = 16
 _MANY_IMAGES = 1000
@@ -64,7 +66,7 @@ class Checked:
         keys = [content.tobytes() + mark for content, mark in zip(contents, marks, strict=True)]
         digests = [hashlib.sha256(recipe + key).digest() for key in keys]
         fingerprint = hashlib.sha256(recipe + b"".join(keys)).hexdigest()
-        read = partial(_read, source, names, contents, size)
+        read = partial(_read, list(map(unpacker(source), names)), contents, size)
         return LazyImages(read, (len(names), *size, 3), fingerprint, digests)
 
 
@@ -79,26 +81,47 @@ def check(
         outcomes = map(_inspect_embedding, listing.inputs)
     for at, outcome in enumerate(outcomes):
         (faults if isinstance(outcome, str) else facts)[at] = outcome
+    usable = _without(listing, faults, skip_unreadable, skip_option)
+    return Checked(usable, np.delete(facts, list(faults)))
+
+
+def check_quickly(listing: Listing, skip_unreadable: bool) -> Listing:
+    """The same for what shows without opening an image: missing files, and rows with NaN."""
+    if isinstance(listing.inputs, np.ndarray):
+        unusable = np.flatnonzero(~np.isfinite(listing.inputs).all(axis=1)).tolist()
+        faults = dict.fromkeys(unusable, _NOT_FINITE)
+    else:
+        root = str(listing.inputs)
+        faults = {
+            at: "is missing"
+            for at, row in enumerate(listing.rows)
+            if not os.path.exists(os.path.join(root, row.name)) and not PACKED.fullmatch(row.name)
+        }
+    return _without(listing, faults, skip_unreadable, SKIP_SETTING)
+
+
+def _without(listing: Listing, faults: dict[int, str], may_skip: bool, skip_option: str) -> Listing:
     if not faults:
-        return Checked(listing, facts)
-    if not skip_unreadable or len(faults) == len(facts):
+        return listing
+    if not may_skip or len(faults) == len(listing.rows):
         raise UserError(_refusal(listing, faults, skip_option))
     skipped = some([listing.rows[at].name for at in faults], _FAULTS_SHOWN)
     warning = f"Skipped {counted(len(faults), f'unreadable {listing.noun}')}: {skipped}."
-    usable = np.delete(np.arange(len(facts)), list(faults))
-    return Checked(listing.take(usable).warn(warning), facts[usable])
+    return listing.take(np.delete(np.arange(len(listing.rows)), list(faults))).warn(warning)
 
 
 def _inspect_embedding(row: np.ndarray) -> _Outcome:
     if not np.isfinite(row).all():
-        return "has NaN, or a value that is infinite in float32"
+        return _NOT_FINITE
     digest = hashlib.sha256(row.data).digest()
     return digest, digest[:16], 0, False, False
 
 
 def _inspect_files(root: Path, names: Sequence[str], workers: int) -> Iterator[_Outcome]:
+    paths = list(map(unpacker(root), names))
+
     def inspect(start: int) -> list[_Outcome]:
-        return [_inspect_file(os.path.join(root, name)) for name in names[start : start + _CHUNK]]
+        return list(map(_inspect_file, paths[start : start + _CHUNK]))
 
     if len(names) >= _MANY_IMAGES:
         _log.info("Checking %s", counted(len(names), "image"))
@@ -127,9 +150,9 @@ def _inspect_file(path: str) -> _Outcome:
 
 
 def _read(
-    root: Path, names: Sequence[str], contents: np.ndarray, size: tuple[int, int], row: int
+    paths: Sequence[str], contents: np.ndarray, size: tuple[int, int], row: int
 ) -> np.ndarray:
-    path = os.path.join(root, names[row])
+    path = paths[row]
     try:
         with open(path, "rb") as file:
             # Else the new image's features would be cached under the old one's digest.
@@ -156,7 +179,7 @@ def _refusal(listing: Listing, faults: dict[int, str], skip_option: str) -> str:
     if len(faults) > _FAULTS_SHOWN:
         lines.append(f"  and {len(faults) - _FAULTS_SHOWN:,} more")
     if any(listing.rows[at].line and fault == "is missing" for at, fault in faults.items()):
-        lines.append("A path in a table has to be absolute, or start from the table's own folder.")
+        lines.append("A path in a table has to be absolute, or lead to a file below the table.")
     lines += listing.warnings
     if len(faults) == len(listing.rows):
         return "\n".join([*lines, "Repair or replace them."])

@@ -4,27 +4,30 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
+from ula_jax.data.formats import TABLE_SUFFIXES
 from ula_jax.data.own.arrays import ARRAY_SUFFIXES, list_npz
-from ula_jax.data.own.folders import list_folder
+from ula_jax.data.own.beside import list_folder_or_tables
 from ula_jax.data.own.listing import Listing
-from ula_jax.data.own.table import TABLE_SUFFIXES, list_table
+from ula_jax.data.own.roles import parse_roles
+from ula_jax.data.own.table import list_tables, open_table
 from ula_jax.errors import UserError
 
-_KINDS = "a folder of class folders, a CSV file with `path` and `label`, or an .npz of embeddings"
+_KINDS = "a folder of images, a table (CSV, JSON or Parquet) of them, or an .npz of embeddings"
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 
 
-def list_data(data: str | Path, known_classes: Collection[str] = ()) -> Listing:
+def list_data(data: str | Path, columns: str = "", known_classes: Collection[str] = ()) -> Listing:
+    """`columns` has a line ROLE=NAME for each `--column`."""
     if not data:
         raise UserError(f"No data was given. Name {_KINDS}.")
-    path = existing(data)
+    path, given = existing(data), parse_roles(columns)
     if path.is_dir():
-        return list_folder(path, known_classes)
+        return list_folder_or_tables(path, given, known_classes)
     if path.suffix.lower() in TABLE_SUFFIXES:
-        return list_table(path)
+        return list_tables([open_table(path, given)], path, given)
     if path.suffix.lower() in ARRAY_SUFFIXES:
-        return list_npz(path)
+        return list_npz(path, given)
     raise UserError(f"{path} cannot serve as data. Give {_KINDS}.")
 
 

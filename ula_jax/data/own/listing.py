@@ -32,6 +32,9 @@ class Listing:
         inputs: the folder that the rows' names start from, or their embeddings [N, D].
         typed: whether the labels were typed row by row, so that `Cat` beside `cat` is a slip.
         warnings: what the user should hear about.
+        reading: how the data was read, as titles with texts. An empty text is not shown.
+        other_tests: the names of the splits that come after `TEST`.
+        notes: what has to stand beside any figure by group.
     """
 
     origin: str
@@ -39,13 +42,20 @@ class Listing:
     inputs: Path | np.ndarray
     typed: bool = False
     warnings: tuple[str, ...] = ()
+    reading: tuple[tuple[str, str], ...] = ()
+    other_tests: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @property
     def noun(self) -> str:
         return "image" if isinstance(self.inputs, Path) else "row"
 
+    @property
+    def split_names(self) -> tuple[str, ...]:
+        return SPLIT_NAMES + self.other_tests
+
     def splits(self) -> np.ndarray:
-        return np.array([row.split for row in self.rows], np.int8)
+        return np.array([row.split for row in self.rows], np.int32)
 
     def take(self, chosen: np.ndarray) -> Self:
         inputs = self.inputs if isinstance(self.inputs, Path) else self.inputs[chosen]

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from ula_jax.data.own.listing import TEST, TRAIN, VALIDATION
 from ula_jax.data.sheet import keyword
@@ -20,6 +21,8 @@ _INVISIBLE = dict.fromkeys(map(ord, "\0\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREA
 
 def tidy(name: str) -> str:
     """The name less what nobody can see: stray spaces, and the way its accents are stored."""
+    if name.isascii() and "\0" not in name:
+        return " ".join(name.split())
     return " ".join(unicodedata.normalize("NFC", printable(name)).translate(_INVISIBLE).split())
 
 
@@ -62,6 +65,21 @@ def split_of(word: str) -> int | None:
     return _SPLIT_WORDS.get(match[1]) if match else None
 
 
+def split_within(name: str) -> int | None:
+    """The same for a name that may say more, such as `seg_test`, unless it names two splits."""
+    splits = {*map(split_of, [name, *words_of(name)])} - {None}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def words_of(name: str) -> list[str]:
+    """In lower case.
+
+    >>> words_of("PatientID"), words_of("ood_test2")
+    (['patient', 'id'], ['ood', 'test'])
+    """
+    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
 def match_names(spellings: Iterable[str], known: Sequence[str]) -> dict[str, str]:
     """The `known` name of each spelling that has one. Letter case counts only to break a tie."""
     exact = {tidy(name): name for name in known}
@@ -77,3 +95,18 @@ def usual_spellings(spellings: Iterable[str]) -> list[str]:
         counts[tidy(spelling)] += count
     rarest_first = sorted(counts, key=lambda name: (counts[name], name))
     return list({folded(name): name for name in rarest_first if name}.values())
+
+
+def as_text(cell: Any) -> str:
+    """A value of an array, of JSON or of Parquet. It is empty for a missing one."""
+    if isinstance(cell, str):
+        return str(cell)
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    if isinstance(cell, list):
+        return "|".join(map(as_text, cell))
+    if hasattr(cell, "item"):
+        cell = cell.item()
+    if isinstance(cell, float) and cell.is_integer():  # pandas, in a column of integers with gaps.
+        return str(int(cell))
+    return "" if str(cell) in ("None", "nan", "<NA>", "NaT") else str(cell)

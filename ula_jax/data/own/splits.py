@@ -1,23 +1,33 @@
 """Which rows are in which split: as the user says, or drawn from the seed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from scipy import sparse
 
-from ula_jax.data.own.listing import TRAIN
-from ula_jax.data.own.names import split_of, whole_number
+from ula_jax.data.own.listing import SPLIT_NAMES, TEST, TRAIN
+from ula_jax.data.own.names import (
+    naturally_sorted,
+    split_of,
+    split_within,
+    tidy,
+    whole_number,
+    words_of,
+)
 from ula_jax.errors import UserError
 
 _VALIDATION_SHARE = 0.1
+_TRUTHS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
-def parse_splits(words: Sequence[str], where: Callable[[int], str]) -> list[int]:
-    """A column of words for splits. `where` names a row for a message."""
+def parse_splits(
+    words: Sequence[str], where: Callable[[int], str]
+) -> tuple[list[int], tuple[str, ...]]:
+    """Each row's split, and the names of any after `TEST`. `where` names a row for a message."""
     distinct = set(words)
     if distinct == {""}:
-        return [TRAIN] * len(words)
-    meanings = {word: split for word in distinct if (split := split_of(word)) is not None}
+        return [TRAIN] * len(words), ()
+    meanings, other_tests = split_meanings(distinct)
     # Waterbirds and CelebA number them so. Any other numbers might mean anything.
     numbers = {word: number for word in distinct if (number := whole_number(word))}
     if set(numbers.values()) == {"0", "1", "2"}:
@@ -26,9 +36,51 @@ def parse_splits(words: Sequence[str], where: Callable[[int], str]) -> list[int]
         if word not in meanings:
             raise UserError(
                 f"{where(at)}: the split is {repr(word) if word else 'empty'}. Write train, val or "
-                "test in every row, or remove the column to have a validation set drawn."
+                "test in every row, or pass --column split= with no name to have a validation "
+                "set drawn."
             )
-    return [meanings[word] for word in words]
+    return [meanings[word] for word in words], other_tests
+
+
+def split_meanings(words: Iterable[str]) -> tuple[dict[str, int], tuple[str, ...]]:
+    """The split of each word that names one, and the names of the further test sets.
+
+    A word such as `id_val` stands in for a split that has no plainer name, and is otherwise a
+    further test set. WILDS prefers the splits that are out of distribution, and so do we.
+
+    >>> split_meanings(["seg_train", "val", "id_val"])
+    ({'val': 1, 'id_val': 3, 'seg_train': 0}, ('id_val',))
+    """
+    ordered = sorted(naturally_sorted(words), key=lambda word: "ood" not in words_of(word))
+    meanings = {word: split for word in ordered if (split := split_of(word)) is not None}
+    plain, others = set(meanings.values()), list[str]()
+    for word in ordered:
+        if word in meanings or (split := split_within(word)) is None:
+            continue
+        if split not in (plain if split == TRAIN else meanings.values()):
+            meanings[word] = split
+        elif split != TRAIN:
+            others.append(tidy(word))
+            meanings[word] = TEST + len(others)
+    return meanings, tuple(others)
+
+
+def split_words(heading: str, cells: list[str]) -> list[str]:
+    """A split column in words, if it is one of true and false such as `is_valid`."""
+    split, truths = flagged_split(heading), {cell: truth_of(cell) for cell in set(cells)}
+    if split is None or None in truths.values():
+        return cells
+    yes, no = SPLIT_NAMES[split], SPLIT_NAMES[TEST if split == TRAIN else TRAIN]
+    return [yes if truths[cell] else no for cell in cells]
+
+
+def flagged_split(heading: str) -> int | None:
+    """The split that a heading such as `is_valid` or `test` asks about."""
+    return split_within(heading) if words_of(heading)[:1] == ["is"] else split_of(heading)
+
+
+def truth_of(cell: str) -> bool | None:
+    return _TRUTHS.get(whole_number(cell) or cell.lower())
 
 
 def validation_mask(

@@ -1,153 +1,282 @@
-"""Reads a CSV file that lists images."""
+"""From tables that name images to a listing."""
 
 import functools
-import os
+import itertools
 import posixpath
-import sys
-from collections.abc import Callable, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from ula_jax.data.own.listing import TRAIN, Listing, Row
-from ula_jax.data.own.names import folded, path_order, tidy
-from ula_jax.data.own.splits import parse_splits
-from ula_jax.data.sheet import Sheet, keyword, read_sheet
-from ula_jax.data.wording import some
+from ula_jax.data.formats import has_image_suffix
+from ula_jax.data.own.bias import with_bias
+from ula_jax.data.own.columns import Columns, read_columns
+from ula_jax.data.own.finder import ImageFinder
+from ula_jax.data.own.listing import TEST, TRAIN, Listing, Row
+from ula_jax.data.own.names import folded, path_order, split_of, split_within, tidy
+from ula_jax.data.own.roles import (
+    HEADINGS,
+    Roles,
+    UndecidedError,
+    assign_roles,
+    hot_labels,
+    path_column,
+    unused_warnings,
+)
+from ula_jax.data.own.splits import parse_splits, split_words
+from ula_jax.data.sheet import keyword
+from ula_jax.data.wording import counted, some
 from ula_jax.errors import UserError
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
-_LONGEST_PATH = 1024  # On macOS. Anything longer is not worth a search.
-_PATHS = ("paths", "file", "filename", "filepath", "image", "img", "imagepath", "imgpath")
-_HEADINGS = {
-    "path": (*_PATHS, "imagefile", "imagename", "imagefilename", "imgfilename"),
-    "label": ("labels", "class", "classname", "category", "target", "y"),
-    "split": ("set", "subset", "partition"),
-    "bias": (),
-    "group": (),
-}
+
+class ImageTable(NamedTuple):
+    """A table, and which of its columns names the images that `finder` looks for."""
+
+    columns: Columns
+    images: int
+    finder: ImageFinder
+
+    @property
+    def names(self) -> list[str]:
+        return self.columns.cells[self.images]
 
 
-def list_table(path: Path) -> Listing:
-    """The rows, sorted by path, so that their order in the file has no effect on a run."""
-    records, warnings = _records(path, ("path", "label"), tuple(_HEADINGS))
-    splits = parse_splits(
-        [split for _, split in records], lambda at: f"{path}, line {records[at][0].line}"
-    )
-    rows = [row._replace(split=split) for (row, _), split in zip(records, splits, strict=True)]
-    rows.sort(
-        key=lambda row: (path_order(row.name), row.split, folded(row.label), row.bias, row.group)
-    )
-    return Listing(str(path), rows, path.absolute().parent, typed=True, warnings=warnings)
+def open_table(path: Path, given: Roles) -> ImageTable:
+    expected = [{*HEADINGS[role], *map(keyword, given.get(role, ()))} for role in HEADINGS]
+    table, finder = read_columns(path, expected), ImageFinder(path.absolute().parent)
+    images = path_column(table, given, finder.share_found)
+    heading = table.headings[images]
+    is_id = not has_image_suffix(table.cells[images][0]) and heading != str(images + 1)
+    if (
+        table.separator
+        and is_id
+        and keyword(heading) not in expected[0]
+        and finder.share_found([heading])
+    ):
+        table = table._replace(  # A list of ids, whose first row looked like a header.
+            headings=[str(at + 1) for at in range(len(table.cells))],
+            cells=[[top, *cells] for top, cells in zip(table.headings, table.cells, strict=True)],
+            lines=[table.lines[0] - 1, *table.lines],
+        )
+    return ImageTable(table, images, finder)
 
 
 def list_paths(path: Path) -> Listing:
     """The paths alone, in the file's order."""
-    records, warnings = _records(path, ("path",), ("path",))
-    rows = [row for row, _ in records]
-    return Listing(str(path), rows, path.absolute().parent, warnings=warnings)
+    table = open_table(path, {})
+    _require_closed_quotes(table.columns, [table.images])
+    lines = itertools.compress(table.columns.lines, table.names)
+    names = list(filter(None, table.names))
+    found = table.finder.find(names, [""] * len(names), [split_within(path.stem)] * len(names))
+    rows = [Row(name, line=line) for name, line in zip(found, lines, strict=True)]
+    return Listing(str(path), rows, path.absolute().parent, warnings=table.columns.warnings)
 
 
-def _records(
-    path: Path, required: Sequence[str], columns: Sequence[str]
-) -> tuple[list[tuple[Row, str]], tuple[str, ...]]:
-    """Each row with its word for the split, and the warnings."""
-    sheet = read_sheet(path, [(name, *_HEADINGS[name]) for name in columns])
-    positions = _positions(sheet, columns, required)
-    find = _finder(path.absolute().parent)
-    records, gaps = [], []
-    for line, values in sheet.records(list(positions.values())):
-        cells = dict(zip(positions, values, strict=True))
-        if not any(cells.values()):
-            continue
-        gaps += [
-            f"line {line}: the {column} is empty, beside {next(filter(None, cells.values()))!r}"
-            for column in required
-            if not tidy(cells[column])
-        ]
-        label, split, bias = (sys.intern(cells.get(c, "")) for c in ("label", "split", "bias"))
-        records.append(
-            (Row(find(cells["path"]), label, TRAIN, bias, line, cells.get("group", "")), split)
-        )
+def list_tables(
+    tables: Sequence[ImageTable], data: Path, given: Roles, last_is_label: bool = True
+) -> Listing:
+    """The rows, sorted by path, so that their order in a file has no effect on a run.
+
+    `data` is the one table, or the folder that they were found in. In a folder, the names of the
+    tables, or else of the images' folders, give the splits if no column does.
+    """
+    table = _stacked(tables)
+    roles = assign_roles(table, tables[0].images, given, last_is_label)
+    _require_closed_quotes(table, [at for columns in roles.values() for at in columns])
+    owners = [one for one in tables for _ in one.names]
+
+    def where(row: int) -> str:
+        return f"{owners[row].columns.path}, {table.unit} {table.lines[row]}"
+
+    def cells(role: str) -> list[str]:
+        return table.cells[roles[role][0]] if roles[role] else [""] * len(owners)
+
+    root = data if data.is_dir() else data.parent
+    labels = hot_labels(table, roles["label"]) if roles["label"][1:] else cells("label")
+    words, split_source = cells("split"), ""
+    if roles["split"]:
+        words = split_words(table.headings[roles["split"][0]], words)
+    elif "split" not in given and data.is_dir():
+        words = [word for one in tables for word in [_split_word(one, root)] * len(one.names)]
+        split_source = "the names of the tables" * any(words)
+    kept, warnings = _labelled_rows(tables, cells("path"), labels, words, where)
+    names = list(_files(tables, root, labels, words))
+    if len(tables) > 1:
+        _require_apart([(names[at], owners[at].columns.path) for at in kept])
+    if (
+        len(set(words)) == 1
+        and not roles["split"]
+        and "split" not in given
+        and (folders := _split_folders(names))
+    ):
+        if data.is_dir():
+            words, split_source = folders, "the names of the folders"
+        else:
+            warnings.append(
+                f"The images lie in folders named {some(sorted({*folders} - {''}))}, but "
+                f"{data.name} has no split column, so all are trained on. Add one, or give the "
+                "folder in place of the table."
+            )
+    if split_source:
+        words = [word or "train" for word in words]
+    splits, other_tests = parse_splits([words[at] for at in kept], lambda at: where(kept[at]))
+    groups = cells("group")
+    rows = [
+        Row(names[at], labels[at], split, "", table.lines[at], groups[at])
+        for at, split in zip(kept, splits, strict=True)
+    ]
+    unused = [
+        at for at in range(len(table.cells)) if not any(at in used for used in roles.values())
+    ]
+    warnings += unused_warnings(table, unused, given, is_grouped=bool(roles["group"]))
+    listing = Listing(
+        str(data),
+        rows,
+        root.absolute(),
+        typed=True,
+        warnings=(*(warning for one in tables for warning in one.columns.warnings), *warnings),
+        reading=_reading(tables, root, table, roles, unused, split_source),
+        other_tests=other_tests,
+    )
+    biases = {table.headings[at]: [table.cells[at][row] for row in kept] for at in roles["bias"]}
+    return _sorted(with_bias(listing, biases))
+
+
+def _stacked(tables: Sequence[ImageTable]) -> Columns:
+    """One below the other, with the columns of the first, and then any that only others have."""
+    first = tables[0].columns
+    if len(tables) == 1:
+        return first
+    path = first.headings[tables[0].images]
+    parts = [dict(zip(one.columns.headings, one.columns.cells, strict=True)) for one in tables]
+    for one, part in zip(tables, parts, strict=True):
+        if (heading := one.columns.headings[one.images]) != path:
+            part[path] = part.pop(heading)
+    headings = list(dict.fromkeys(itertools.chain(*parts)))
+    cells = [
+        [cell for part in parts for cell in part.get(heading) or [""] * len(part[path])]
+        for heading in headings
+    ]
+    lines = [line for one in tables for line in one.columns.lines]
+    return first._replace(headings=headings, cells=cells, lines=lines)
+
+
+def _labelled_rows(
+    tables: Sequence[ImageTable],
+    names: Sequence[str],
+    labels: Sequence[str],
+    words: Sequence[str],
+    where: Callable[[int], str],
+) -> tuple[list[int], list[str]]:
+    """A table or a test split may have no labels at all, as in a contest. Other gaps are slips."""
+    blank = {label for label in set(labels) if not tidy(label)}
+    tests = {word for word in set(words) if split_within(word) == TEST}
+    files = [file for one in tables for file in [str(one.columns.path)] * len(one.names)]
+    parts = [word if word in tests else file for word, file in zip(words, files, strict=True)]
+    labelled = {part for part, label in zip(parts, labels, strict=True) if label not in blank}
+    kept, gaps, unlabelled = [], [], Counter[str]()
+    for at, (name, label) in enumerate(zip(names, labels, strict=True)):
+        if name and label not in blank:
+            kept.append(at)
+        elif name and labelled and parts[at] not in labelled:
+            unlabelled[parts[at]] += 1
+        elif name or label not in blank:
+            gaps.append(
+                f"{where(at)}: the {'label' if name else 'path'} is empty, beside {name or label!r}"
+            )
     if gaps:
-        raise UserError(f"{path}, {some(gaps)}. Fill it in, or delete the row.")
-    if not records:
-        raise UserError(f"{path} has a header and nothing below it. Add a row for each image.")
-    if home := _home_of([row.name for row, _ in records], path, find):
-        records = [(row._replace(name=find(home + row.name)), split) for row, split in records]
-    guessed = f'{path} is not Unicode, and was read as {sheet.encoding}. Save it as "CSV UTF-8".'
-    return records, () if sheet.encoding.lower().startswith(("ascii", "utf")) else (guessed,)
+        raise UserError(f"{some(gaps, 3)}. Fill it in, or delete the row.")
+    return kept, [
+        f"Left out {counted(count, 'image')} of {part}, which has no labels. `ula predict` can "
+        "label them."
+        for part, count in unlabelled.items()
+    ]
 
 
-def _positions(sheet: Sheet, columns: Sequence[str], required: Sequence[str]) -> dict[str, int]:
-    words, positions = list(map(keyword, sheet.header)), {}
-    for name in columns:
-        wanted = (name,) if name in words else _HEADINGS[name]
-        found = [at for at, word in enumerate(words) if word in wanted]
-        if len(found) > 1:
-            raise UserError(
-                f"{sheet.path}, line {sheet.line}: the columns "
-                f"{some([repr(sheet.header[at]) for at in found])} could each be `{name}`. Give "
-                "that heading to the right one, and to no other."
-            )
-        if found:
-            positions[name] = found[0]
-        elif name in required:
-            raise UserError(
-                f"{sheet.path} has no column `{name}`: line {sheet.line} has "
-                f"{some([repr(cell[:40]) for cell in sheet.header if cell], 10) or 'no heading'}. "
-                f"The table needs a header with {' and '.join(f'`{c}`' for c in required)}."
-            )
-    return positions
-
-
-def _home_of(names: Sequence[str], table: Path, find: Callable[[str], str]) -> str:
-    """Where the files are if none is beside the table, as with labels.csv and images/."""
-    root = table.absolute().parent
-
-    def holds(folder: str, name: str) -> bool:
-        return os.path.lexists(root / find(folder + name))
-
-    if any(holds("", name) for name in names):
-        return ""
-    folders = sorted(f"{entry.name}/" for entry in root.iterdir() if entry.is_dir())
-    homes = [folder for folder in folders if any(holds(folder, name) for name in names[:10])]
-    if len(homes) > 1:
-        raise UserError(
-            f"The files that {table} names are not beside it, and {some(homes)} each have some. "
-            "Start each path with its folder, or move the table into that folder."
+def _files(
+    tables: Sequence[ImageTable], root: Path, labels: Sequence[str], words: Sequence[str]
+) -> Iterator[str]:
+    """Each row's image, from `root`."""
+    start, meaning = 0, functools.cache(split_within)
+    for one in tables:
+        rows, path = slice(start, start := start + len(one.names)), one.columns.path
+        splits = [meaning(word or path.stem) for word in words[rows]]
+        found, folder = (
+            one.finder.find(one.names, labels[rows], splits),
+            path.parent.relative_to(root),
         )
-    return homes[0] if homes else ""
+        if folder.name:
+            found = [posixpath.normpath(posixpath.join(folder.as_posix(), name)) for name in found]
+        yield from found
 
 
-def _finder(root: Path) -> Callable[[str], str]:
-    """From a path as typed to the file's own, which starts from `root` if it lies below it."""
-    prefixes = [f"{folder.as_posix().rstrip('/')}/" for folder in (root, root.resolve())]
+def _split_word(table: ImageTable, root: Path) -> str:
+    """What a table's name, less any number of a shard, or else its folder's, says of the split."""
+    path = table.columns.path.relative_to(root)
+    parts = (re.sub(r"-\d+-of-\d+.*", "", path.stem), *reversed(path.parts[:-1]))
+    return next((part for part in parts if split_within(part) is not None), "")
 
-    def exists(name: str) -> bool:
-        return os.path.lexists(os.path.join(root, name))  # noqa: PTH118
+
+def _split_folders(names: Sequence[str]) -> list[str]:
+    """Each image's folder that names a split, if training and another split have one."""
 
     @functools.cache
-    def spellings(folder: str) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        try:
-            for name in os.listdir(root / folder):  # noqa: PTH208
-                found.setdefault(folded(name), []).append(name)
-        except (OSError, ValueError):
-            pass  # The image is then reported as missing.
-        return found
+    def word(folder: str) -> str:
+        return next(
+            (part for part in reversed(folder.split("/")) if split_of(part) is not None), ""
+        )
 
-    def respelt(name: str) -> str:
-        """Windows and macOS ignore letter case, and macOS the way accents are stored."""
-        folder, base = posixpath.split(name)
-        if not base or len(name) > _LONGEST_PATH or exists(name):
-            return name
-        folder = respelt(folder)
-        similar = spellings(folder).get(folded(base), [])
-        similar = [other for other in similar if tidy(other) == tidy(base)] or similar
-        return posixpath.join(folder, similar[0] if len(similar) == 1 else base)
+    words = [word(name.rpartition("/")[0]) for name in names]
+    splits = set(map(split_of, set(words)))
+    return words if TRAIN in splits and None not in splits and len(splits) > 1 else []
 
-    def find(typed: str) -> str:
-        name = posixpath.normpath(os.path.expanduser(typed.replace("\\", "/")))  # noqa: PTH111
-        name = respelt(name)
-        return next((name[len(start) :] for start in prefixes if name.startswith(start)), name)
 
-    return find
+def _require_apart(listed: Sequence[tuple[str, Path]]) -> None:
+    table_of: dict[str, Path] = {}
+    for name, path in listed:
+        if table_of.setdefault(name, path) != path:
+            raise UndecidedError(
+                f"Both {table_of[name]} and {path} list {name}. Give the table to read in place "
+                "of the folder, or move the other away."
+            )
+
+
+def _require_closed_quotes(table: Columns, columns: Sequence[int]) -> None:
+    """A later row's quote may have closed one that was left open."""
+    for at in columns if table.separator else ():
+        for row, cell in enumerate(table.cells[at]):
+            if "\n" in cell and table.separator in cell.partition("\n")[2]:
+                raise UserError(f"{table.where(row)}: a double quote is never closed. Close it.")
+
+
+def _reading(
+    tables: Sequence[ImageTable],
+    root: Path,
+    table: Columns,
+    roles: Mapping[str, list[int]],
+    unused: Sequence[int],
+    split_source: str,
+) -> tuple[tuple[str, str], ...]:
+    def listed(columns: Sequence[int]) -> str:
+        return some([table.headings[at] for at in columns], 50)
+
+    lines = {
+        "Table": some([one.columns.path.relative_to(root).as_posix() for one in tables]),
+        "Columns used": "; ".join(
+            f"{role}={listed(roles[role])}" for role in HEADINGS if roles[role]
+        ),
+        "Columns not used": listed(unused),
+        "Splits from": split_source,
+    }
+    return tuple(lines.items())
+
+
+def _sorted(listing: Listing) -> Listing:
+    fold = functools.cache(folded)
+
+    def key(row: Row) -> tuple[object, ...]:
+        return *path_order(row.name), row.split, fold(row.label), row.bias, row.group
+
+    return replace(listing, rows=sorted(listing.rows, key=key))
