@@ -207,6 +207,14 @@ def test_a_drawn_split_parts_no_group(drawn, seed):
     )
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_groups_that_share_a_copy_stay_together(seed):
+    features = np.array([0, 1, 0, 2, 3, 4, 5, 6, 7, 8, 9, 10])[:, None]
+    group = np.arange(12) // 2
+    data = from_arrays(features, [0, 1] * 6, DataSettings(), seed, group=group).training
+    assert set(data.train.images[:, 0]).isdisjoint(data.validation.images[:, 0])
+
+
 def test_about_a_tenth_is_drawn_from_groups():
     data = grouped(np.arange(600) // 200, np.arange(600) // 5).training
     assert np.bincount(data.validation.labels).tolist() == [20, 20, 20]

@@ -68,7 +68,7 @@ def write(root, files, header=None, row=None, name="t.csv", rows=ROWS):
         ("x/{n}.png", "image,label", "/data/local-files/?d=set/x/{n}.png,{c}", "t.csv"),
         ("images/{n}.png", "file,label", "{n}.png,{c}", "annotations/t.csv"),
         ("{n}.png", "filename, X, Y, Z", "{n}.png, {no}, {y}, 0", "_classes.csv"),
-        ("{n}.png", "image,person,train", "{n},{no}.0,{y}.0", "t.csv"),
+        ("{n}.png", "image,person,train", "{n},{no}.0,{y}.00e+00", "t.csv"),
         ("part_{g}/{n}.png", "file_name,label", "part_{g}/{n}.png,{c}", "metadata.csv"),
         ("{n}.png", None, '{{"file_name": "{n}.png", "label": {y}, "x": {{"a": []}}}}', "t.jsonl"),
     ],

@@ -99,6 +99,8 @@ def test_a_stray_word_among_numbered_splits_is_the_one_named(root):
     [
         ("7.0", "kept apart: '007' and '7' and '7.0'"),
         ("“thé vert”", "'thé vert' and '“thé vert”'"),
+        ("\uff54hé vert", "Classes that are spelt almost alike"),
+        ("nan", "may stand for a missing one"),
         ("#N/A", "errors were read as classes: #N/A"),
         ("#WERT!", "errors were read as classes: #WERT!"),
     ],
@@ -195,3 +197,8 @@ def test_a_group_column_keeps_its_rows_together(tmp_path):
     dataset = read_text(tmp_path, text)
     assert len({int(name[:-4]) // 4 for name in dataset.catalog.validation}) == 1
     assert np.bincount(dataset.training.groups).tolist() == [4] * 10
+
+
+def test_a_slip_in_a_bias_value_is_pointed_out(root):
+    warnings = " ".join(read_text(root, TABLE.replace(",x", ",x.", 1)).catalog.warnings)
+    assert "Bias values that are spelt almost alike were kept apart: 'x' and 'x.'" in warnings

@@ -1,6 +1,7 @@
 """From labels and bias values as text to their numbers."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -121,20 +122,13 @@ def _spelling_warnings(spellings: set[str], names: Sequence[str]) -> list[str]:
         for spelling, name in match_names(spellings, names).items()
         if tidy(spelling) != name
     }
-    alike: dict[str, list[str]] = {}
-    for name in names:
-        alike.setdefault(whole_number(name) or folded(name).strip(_STRAY_MARKS), []).append(
-            repr(name)
-        )
-    apart = [" and ".join(group) for group in alike.values() if len(group) > 1]
     warnings, known = [], set(map(folded, names))
     if merged:
         warnings.append(
             f"Labels that differ only in letter case were read as one: {some(sorted(merged))}."
         )
-    if apart:
-        warnings.append(f"Classes that are spelt almost alike were kept apart: {some(apart)}.")
-    if blanks := [name for name in names if name.lower() in ("nan", "none", "null", "<na>")]:
+    warnings += almost_alike("Classes", names)
+    if blanks := [name for name in names if name.lower() in ("nan", "none", "null", "<na>", "n/a")]:
         warnings.append(
             f"Labels that may stand for a missing one were read as classes: {some(blanks)}. If "
             "those rows are unlabelled, delete them."
@@ -151,6 +145,15 @@ def _spelling_warnings(spellings: set[str], names: Sequence[str]) -> list[str]:
             "Correct or delete those rows."
         )
     return warnings
+
+
+def almost_alike(what: str, names: Sequence[str]) -> list[str]:
+    alike: dict[str, list[str]] = {}
+    for name in names:
+        plain = unicodedata.normalize("NFKC", folded(name)).strip(_STRAY_MARKS)
+        alike.setdefault(whole_number(name) or plain, []).append(repr(name))
+    apart = [" and ".join(group) for group in alike.values() if len(group) > 1]
+    return [f"{what} that are spelt almost alike were kept apart: {some(apart)}."] if apart else []
 
 
 def _is_several(name: str, known: set[str]) -> bool:

@@ -14,7 +14,7 @@ from ula_jax.data.own import cautions
 from ula_jax.data.own.account import account
 from ula_jax.data.own.arrays import list_arrays
 from ula_jax.data.own.bias import group_notes
-from ula_jax.data.own.classes import Coded, code_bias, code_classes, code_groups
+from ula_jax.data.own.classes import Coded, almost_alike, code_bias, code_classes, code_groups
 from ula_jax.data.own.inputs import check, check_quickly
 from ula_jax.data.own.kinds import list_data
 from ula_jax.data.own.listing import TEST, TRAIN, VALIDATION, Listing
@@ -165,6 +165,7 @@ def _warnings(listing: Listing, plan: _Plan) -> list[str]:
     return [
         *listing.warnings,
         *respellings,
+        *almost_alike("Bias values", bias.names),
         *cautions.typing_slips(classes),
         *cautions.missing_classes(classes, parts),
         *(cautions.parted_groups(listing, groups, parts) if groups is not None else ()),

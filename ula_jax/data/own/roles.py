@@ -186,7 +186,9 @@ def _label_columns(table: Columns, free: list[int], last_is_label: bool) -> list
         if heading.isdecimal() or (last_is_label and not _could_be_group(heading, cells)):
             return free
     rivals = named if named[1:] else []
-    raise UndecidedError(_question(table, "label", rivals, _possible_labels(table, free)))
+    question = _question(table, "label", rivals, _possible_labels(table, free))
+    hint = " One-hot columns serve if each cell is 0 or 1, with a single 1 in each row."
+    raise UndecidedError(question + hint * bool(binary))
 
 
 def _one_hot_columns(table: Columns, free: list[int]) -> list[int]:

@@ -17,7 +17,7 @@ from ula_jax.data.own.names import (
 from ula_jax.errors import UserError
 
 _VALIDATION_SHARE = 0.1
-_TRUTHS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
 
 def parse_splits(
@@ -80,7 +80,10 @@ def flagged_split(heading: str) -> int | None:
 
 
 def truth_of(cell: str) -> bool | None:
-    return _TRUTHS.get(whole_number(cell) or cell.lower())
+    try:
+        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
+    except ValueError:
+        return _TRUTHS.get(cell.lower())
 
 
 def validation_mask(
@@ -123,9 +126,10 @@ def grouped_validation_mask(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """The same for rows in groups, which may mix classes. No group is parted."""
-    # Identical rows tie their groups together.
-    links = sparse.coo_array((np.ones(len(groups)), (groups, identities))).tocsr()
-    unit_of = sparse.csgraph.connected_components(links @ links.T)[1][groups]
+    # Identical rows tie their groups together, in a graph with a node for each group and identity.
+    twins = groups.max() + 1 + identities
+    links = sparse.coo_array((np.ones(len(groups)), (groups, twins)), shape=(twins.max() + 1,) * 2)
+    unit_of = sparse.csgraph.connected_components(links, directed=False)[1][groups]
     units = sparse.coo_array((np.ones(len(labels), int), (unit_of, labels))).tocsr()
     counts, sizes = np.bincount(labels), np.bincount(unit_of)
     wanted = np.maximum(1, np.round(min(_VALIDATION_SHARE, most / len(labels)) * counts))
