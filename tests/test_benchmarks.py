@@ -25,13 +25,15 @@ SHRUNK = {
     **dict.fromkeys(["pretrain.projector_width", "pretrain.embedding_size"], 8),
 }
 SIZES = {"data.train_size": 48, "data.validation_size": 24}
+# A ResNet takes long to compile, so each depth runs once: with CIFAR-10, and with Waterbirds.
+MLP = {"model.backbone": "mlp", "model.width": 8}
 BENCHMARKS = {
     "cmnist:paper": (support.write_mnist, SIZES, 100),
     "smnist": (support.write_mnist, SIZES, 100),
     "ccifar10": (write_cifar10, SIZES, 100),
-    "smpi3d": (write_mpi3d, SIZES | {"data.test_size": 36}, 36),
+    "smpi3d": (write_mpi3d, SIZES | MLP | {"data.test_size": 36}, 36),
     "waterbirds": (write_waterbirds, {"data.image_size": 32}, 4),
-    "celeba": (write_celeba, {"data.image_size": 32}, 4),
+    "celeba": (write_celeba, MLP | {"data.image_size": 32}, 4),
 }
 
 
