@@ -21,6 +21,7 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # Needs uv. Existing versions stay; delete constraints.txt first to take the newest.
 lock:

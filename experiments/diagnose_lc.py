@@ -13,9 +13,9 @@ from experiments.common import RESULTS, machine, markdown_table, run_summary, sa
 from experiments.tune_cmnist import SEED, write_development_data
 from ula_jax import pipeline
 from ula_jax.config import load_config, settings_from
-from ula_jax.fitting import Fitting
 from ula_jax.runs.folder import RunFolder
 from ula_jax.runs.start import start
+from ula_jax.training.stage import Stage
 
 
 def main() -> None:
@@ -33,13 +33,13 @@ def main() -> None:
         config = load_config("cmnist", fixed | fields)
         settings, folder = settings_from(config), arguments.workdir / f"{ratio}-{factor}"
         summary = run_summary(pipeline.run(config, folder))
-        with start(settings, RunFolder(folder), None) as started:
-            stage, outcome = Fitting(started, settings).fit()
+        with start(settings, RunFolder(folder)) as run:
+            stage = pipeline.train(run).final
+            assert isinstance(stage, Stage)
+            outcome = run.trainer.run(stage)
             guesses = stage.predict(outcome.state_at(stage.epochs).extra.biased, "train")
-        labels = started.dataset.training.train.labels
-        fitted = np.mean(
-            (np.asarray(guesses) == labels)[started.dataset.bias_labels.train != labels]
-        )
+        labels = run.dataset.training.train.labels
+        fitted = np.mean((np.asarray(guesses) == labels)[run.dataset.bias_labels.train != labels])
         rows.append(fields | summary | {"conflicting_fitted": round(float(fitted), 4)})
         table.append(
             [

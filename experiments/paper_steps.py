@@ -15,18 +15,18 @@ import jax
 import numpy as np
 from jax.sharding import AbstractMesh, Mesh
 
+from ula_jax import pipeline, selection
 from ula_jax.config import Settings
 from ula_jax.data.batching import count_rows
 from ula_jax.data.benchmarks import celeba, mpi3d
 from ula_jax.data.types import AS_STORED, Framing
 from ula_jax.features import extract as features
-from ula_jax.fitting import Fitting
-from ula_jax.methods import METHODS, method, ula, ula_plus
+from ula_jax.methods import ula
 from ula_jax.models.backbones import Backbone, build_network, computing_in, weights_source
 from ula_jax.models.forward import Weights, initialize
-from ula_jax.runs.start import Started
-from ula_jax.shortcuts.heads import Recipe, Task, scaling_of
-from ula_jax.shortcuts.search import Head
+from ula_jax.runs import inputs
+from ula_jax.runs.resolving import resolved
+from ula_jax.runs.start import Run
 from ula_jax.training import epoch, feed, mesh, resident
 from ula_jax.training.feed import Streamed, blank_example, is_streamed
 from ula_jax.training.loop import Outcome
@@ -98,6 +98,7 @@ def training_steps(
     settings: Settings, data: ResidentData, network: nn.Module | None = None
 ) -> list[Step]:
     """Those of a run on an accelerator, in order. `network` replaces the config's backbone."""
+    settings = resolved(settings, {})
     network = computing_in(network or build_network(settings.model), "bfloat16")
     steps: list[Step] = []
 
@@ -122,21 +123,23 @@ def training_steps(
         return np.zeros((len(inputs), data.num_classes), np.float32)
 
     weights = _blank_weights(network) if weights_source(settings.model) else None
-    trainer: Any = SimpleNamespace(run=train, folder=SimpleNamespace(predates_plus=lambda: False))
-    started = Started(mock.sentinel.no_dataset, data, Backbone(network, weights), trainer)
+    trainer: Any = SimpleNamespace(run=train)
+    run = Run(settings, mock.Mock(), data, Backbone(network, weights), None, trainer)
     with (
-        mock.patch.object(method, "layer_outputs", layer_outputs),
+        mock.patch.object(inputs, "layer_outputs", layer_outputs),
         mock.patch.object(ula, "outputs", logits),
-        mock.patch.object(ula_plus, "survey", _blank_survey),
+        mock.patch.object(inputs, "_kept_finding", return_value=_blank_finding(data)),
+        mock.patch.object(selection, "rules_of", return_value={}),
+        mock.patch.object(pipeline, "select"),
     ):
-        train(METHODS[settings.method].final_stage(Fitting(started, settings).inputs))
+        pipeline.train(run)
     return [*steps, *_gather(steps, settings, data)]
 
 
 def _stage_step(stage: Stage, state: Any, data: ResidentData) -> Step:
     """Makes the choice that `EpochRunner.advance` makes, and passes what that passes."""
     count = count_rows(stage.examples)
-    plan, keys = epoch._plan_epoch.eval_shape(stage.key, 1, count, stage.batch_size)
+    plan, keys = epoch.plan_epoch.eval_shape(stage.key, 1, count, stage.batch_size)
     totals = {name: np.zeros((), np.float32) for name in stage.objective.metric_names}
     shared, on_device = (stage.objective, state, totals), _bytes(data[:2])
     if stage.fused and not is_streamed(stage.examples):
@@ -176,10 +179,10 @@ def _blank_weights(network: nn.Module) -> Weights:
     return _zeros(jax.eval_shape(lambda: initialize(network, jax.random.key(0), image)[1]))
 
 
-def _blank_survey(layers: list[np.ndarray], labels: np.ndarray, classes: int, _seed: int) -> Any:
-    prior = np.zeros((classes, classes), np.float32)
-    task = Task(layers[-1], scaling_of(layers[-1]), labels, labels, labels, prior)
-    return SimpleNamespace(chosen=Head(Recipe(penalty=1.0, eta=1.0), task, labels, {}))
+def _blank_finding(data: ResidentData) -> Any:
+    bias = np.concatenate([data.train.labels, data.validation.labels])
+    prior, head = np.zeros((data.num_classes,) * 2, np.float32), SimpleNamespace(params={})
+    return mock.Mock(bias=bias, log_prior=prior, strength=1.0, head=head)
 
 
 def _batch(examples: Any, size: int) -> Any:

@@ -28,12 +28,16 @@ Cue = Callable[[np.ndarray, np.ndarray, Generator], np.ndarray]
 
 
 class Recipe(NamedTuple):
-    """`sizes` counts each class's training images. Class k usually has the cue's value k."""
+    """`sizes` counts each class's training images. Class k usually has the cue's value k.
+
+    With `marks_one_class`, the first class usually has the value 1, and all others 0.
+    """
 
     sizes: dict[str, int]
     cue: Cue | None = None
     agreement: float = 0.95
     wrong_labels: float = 0.0
+    marks_one_class: bool = False
 
 
 class Part(NamedTuple):
@@ -96,6 +100,8 @@ RECIPES = {
     "background": Recipe({"4": 2400, "9": 600}, background),
     "clean_mnist": Recipe(_each(DIGITS, 300)),
     "wrong_labels": Recipe({"frog": 1000, "ship": 1000}, wrong_labels=0.05),
+    "one_class_marked": Recipe(_each(CLASSES, 500), corner_mark, 0.98, marks_one_class=True),
+    "long_tail": Recipe({name: round(1500 * 0.65**at) for at, name in enumerate(DIGITS)}, colour),
 }
 
 
@@ -103,6 +109,7 @@ def build(recipe: Recipe, seed: int, test_size: int = 2000) -> tuple[Part, Part]
     """The training and the test part."""
     rng, names = np.random.default_rng(seed), list(recipe.sizes)
     known = DIGITS if names[0] in DIGITS else CLASSES
+    values = 2 if recipe.marks_one_class else len(names)
     train, test = _source(digits=known is DIGITS)
     if seed >= FIRST_DEVELOPMENT_SEED:
         train, test = hold_out(train, 8000, rng)
@@ -111,15 +118,16 @@ def build(recipe: Recipe, seed: int, test_size: int = 2000) -> tuple[Part, Part]
         pools = [np.flatnonzero(source.labels == known.index(name)) for name in names]
         rows = [rng.permutation(pool)[:size] for pool, size in zip(pools, sizes, strict=True)]
         labels = np.repeat(np.arange(len(names)), list(map(len, rows)))
-        shifts = [_shifts(len(members), len(names), agreement, rng) for members in rows]
-        bias = (labels + np.concatenate(shifts)) % len(names)
+        shifts = [_shifts(len(members), values, agreement, rng) for members in rows]
+        usual = labels == 0 if recipe.marks_one_class else labels
+        bias = (usual + np.concatenate(shifts)) % values
         images = source.images[np.concatenate(rows)]
         return Part(recipe.cue(images, bias, rng) if recipe.cue else images, labels, bias)
 
     seen = draw(train, list(recipe.sizes.values()), recipe.agreement)
     wrong = _shifts(len(seen.labels), len(names), 1 - recipe.wrong_labels, rng)
     seen = seen._replace(labels=(seen.labels + wrong) % len(names))
-    return seen, draw(test, [test_size // len(names)] * len(names), 1 / len(names))
+    return seen, draw(test, [test_size // len(names)] * len(names), 1 / values)
 
 
 def write(recipe: Recipe, seed: int, folder: Path, test_size: int = 2000) -> Path:

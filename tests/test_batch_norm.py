@@ -13,9 +13,11 @@ from ula_jax import pipeline
 from ula_jax.config import settings_from
 from ula_jax.config.settings import AugmentSettings, FinetuneSettings, PretrainSettings
 from ula_jax.data.sources import load_dataset
+from ula_jax.features.extract import layer_outputs
 from ula_jax.methods.classifier import classifier_stage
 from ula_jax.methods.method import Inputs
 from ula_jax.methods.ula import proxy_logits
+from ula_jax.models.forward import Weights
 from ula_jax.models.normalization import batch_norm
 from ula_jax.pretrain import PRETRAINING
 from ula_jax.training.epoch import EpochRunner
@@ -104,11 +106,17 @@ def test_the_proxy_is_frozen_with_or_without_augmentation(views):
         state, _ = EpochRunner(stage)(stage.initial_state(), 1)
         assert state.stats is None
         heads.append(state.params["head"])
-        return state.params
+        return state
 
+    def layers():
+        return layer_outputs(
+            Normalized(), weights, [split.inputs for split in DATA[:2]], DATA.framing
+        )
+
+    weights = Weights(PARAMS, STATS)
     finetune = FinetuneSettings(batch_size=5, augment=views)
     settings = dataclasses.replace(settings_from({}), finetune=finetune)
-    logits, _ = proxy_logits(Inputs(settings, DATA, Normalized(), PARAMS, None, train, STATS))
+    logits, _ = proxy_logits(Inputs(settings, DATA, Normalized(), weights, train, layers, None))
     features = with_running_statistics(PARAMS, STATS, IMAGES / 255)
     assert_allclose(logits, features @ heads[0]["kernel"] + heads[0]["bias"], atol=1e-5)
 

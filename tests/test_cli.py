@@ -11,6 +11,8 @@ import pytest
 
 from tests import support
 from ula_jax import cli, pipeline
+from ula_jax.config import load_config, settings_from
+from ula_jax.runs.preflight import warn_of_idle_fields
 from ula_jax.training.progress import Progress
 
 
@@ -52,10 +54,13 @@ def test_show_config_takes_both_spellings_of_an_override(capsys):
     assert capsys.readouterr().out.startswith("seed = 7\nmethod = 'erm'\n")
 
 
-def test_a_finished_run_prints_its_result_and_needs_no_data(finished_run, tmp_path, capsys):
+def test_a_finished_run_prints_its_result_and_reads_no_data(
+    finished_run, tmp_path, capsys, refusal
+):
     before = support.snapshot(finished_run)
-    assert cli.train_main(support.tiny_arguments(tmp_path / "nowhere", finished_run)) == 0
+    assert cli.train_main(support.tiny_arguments(tmp_path, finished_run)) == 0
     assert "group-balanced" in capsys.readouterr().out
+    assert "does not exist" in refusal(*support.tiny_arguments(tmp_path / "typo", finished_run))
     assert support.snapshot(finished_run) == before
 
 
@@ -155,7 +160,7 @@ class TestMistakes:
             ("results.json", "{}", "not a run that can be continued"),
             ("config.json", '{"mine": 1}', "not written by ula-jax"),
             ("config.json", "{", "is damaged"),
-            ("config.json", json.dumps({"format": 2}), "Upgrade ula-jax"),
+            ("config.json", json.dumps({"format": 3}), "Upgrade ula-jax"),
         ],
     )
     def test_someone_elses_files(self, refusal, data_root, tmp_path, name, content, message):
@@ -181,3 +186,31 @@ class TestMistakes:
         assert f"Lower {stage}.learning_rate" in message
         assert not list(tmp_path.glob(f"checkpoints/{stage}/*"))
         assert not (tmp_path / "results.json").exists()
+
+    def test_a_diverged_folder_takes_another_rate_and_keeps_its_pretraining(
+        self, refusal, data_root, finished_run, tmp_path
+    ):
+        wild = {"finetune.learning_rate": 1e30}
+        assert "diverged" in refusal(*support.tiny_arguments(data_root, tmp_path, wild))
+        pretraining = support.snapshot(tmp_path / "checkpoints" / "pretrain")
+        assert "seed was 0" in refusal(*support.tiny_arguments(data_root, tmp_path, {"seed": 1}))
+        assert cli.train_main(support.tiny_arguments(data_root, tmp_path)) == 0
+        assert support.snapshot(tmp_path / "checkpoints" / "pretrain") == pretraining
+        support.assert_same_training(tmp_path, finished_run)
+        assert not (tmp_path / "diverged.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("config", "idle", "read"),
+    [
+        ("own", ["plus.power", "finetune.epochs", "pretrain.epochs", "probe.epochs"], ["seed"]),
+        ("cmnist", ["plus.power", "jtt.copies", "baseline.weight_decay"], ["finetune.tau"]),
+        ("cmnist:plus", ["finetune.tau", "probe.epochs"], ["plus.power", "plus.clusters"]),
+        ("waterbirds", ["pretrain.epochs"], ["probe.epochs", "pretrain.method"]),
+    ],
+)
+def test_a_setting_without_effect_is_named(config, idle, read, caplog):
+    warn_of_idle_fields(settings_from(load_config(config)), [*read, *idle])
+    assert [message.partition(" ha")[0] for message in caplog.messages] == [
+        f"Warning: {', '.join(idle)}"
+    ]

@@ -193,3 +193,17 @@ class TestInfoNCE:
 
         assert "stablehlo.while" in lowered("cpu")
         assert "stablehlo.while" not in lowered(platform)
+
+
+@pytest.mark.parametrize("level", [1e8, -1e8, 3e38])
+def test_a_shift_of_all_logits_changes_no_loss(level):
+    logits, zeros, prior = (
+        np.full((1, 3), level, np.float32),
+        np.zeros(1, int),
+        np.log([[0.5], [0.3], [0.2]]),
+    )
+    assert logit_adjusted_loss(logits, zeros, zeros, prior, 0.0)[0] == pytest.approx(np.log(3))
+    assert logit_adjusted_loss(logits, zeros, zeros, prior)[0] == pytest.approx(np.log(2))
+    assert logit_adjusted_loss(0 * logits, zeros, zeros, 0 * prior + level)[0] == pytest.approx(
+        np.log(3)
+    )

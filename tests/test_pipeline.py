@@ -12,7 +12,7 @@ from ula_jax.training import keeper, loop
 
 def test_the_folder_and_its_results(finished_run):
     results = support.results(finished_run)
-    expected = {"format": 1, "dataset": "cmnist", "method": "ula", "seed": 0}
+    expected = {"format": 2, "dataset": "cmnist", "method": "ula", "seed": 0}
     assert results.items() >= expected.items()
     assert results["selection"]["criterion"] == "balanced"
     assert results["selection"]["uses_bias_labels"] is False

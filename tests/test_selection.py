@@ -3,12 +3,12 @@ import pytest
 
 from tests import reference, support
 from ula_jax import pipeline
-from ula_jax.config.settings import SELECTION_RULES
-from ula_jax.report.summary import describe_selection, render_summary
+from ula_jax.report.summary import render_summary
+from ula_jax.selection import RULES
 from ula_jax.shortcuts.clusters import cluster, probe_logits
 from ula_jax.training import keeper
 
-EVERY_RULE = {"method": "erm", "selection.also": ", ".join(SELECTION_RULES)}
+EVERY_RULE = {"method": "erm", "selection.also": ", ".join(RULES)}
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,7 @@ def clusters(workdir, data):
     return cluster(logits, len(data.train), 3, np.random.default_rng(0))[len(data.train) :]
 
 
-@pytest.mark.parametrize("rule", SELECTION_RULES)
+@pytest.mark.parametrize("rule", RULES)
 def test_a_rule_takes_its_best_epoch_whether_it_leads_or_is_logged(
     data_root, dataset, logged, tmp_path, rule
 ):
@@ -83,8 +83,3 @@ def test_the_table_says_which_labels_each_row_used(logged):
     assert "label-free clusters, balanced" in lines[5]
     assert "true groups, balanced" in lines[3]
     assert lines[3].endswith("used in validation")
-
-
-def test_a_stored_sla_run_that_names_no_rule_used_true_groups():
-    stored = {"criterion": "worst", "epoch": 1, "score": 0.5, "uses_bias_labels": True}
-    assert describe_selection(stored) == ("true groups, worst", "used in training and validation")

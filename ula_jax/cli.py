@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import dataclasses
 import logging
 import os
 import signal
@@ -14,8 +13,9 @@ import jax
 
 from ula_jax import __version__
 from ula_jax.config import load_config, settings_from
+from ula_jax.config.identity import fields_of
 from ula_jax.config.loading import shipped_configs
-from ula_jax.config.parsing import SEARCH, flatten, pinned
+from ula_jax.config.parsing import SEARCH, pinned
 from ula_jax.config.ranges import parse_seeds
 from ula_jax.errors import Preempted, UserError
 from ula_jax.storage.places import place
@@ -212,7 +212,7 @@ def _run_config(
     if getattr(arguments, "seeds", None) is not None:
         options["seeds"] = parse_seeds(arguments.seeds, settings.seed)
     if arguments.show_config:
-        for name, value in flatten(dataclasses.asdict(settings)).items():
+        for name, value in fields_of(settings).items():
             print(f"{name} = {value!r}")
         if arguments.command == "sweep":
             from ula_jax.search.space import space_as_text, space_of
@@ -221,9 +221,10 @@ def _run_config(
                 print(f"{SEARCH}{name} = {text!r}")
         return
 
-    # Flax and Orbax take seconds to load, which help and typing mistakes should not wait for.
-    from ula_jax import commands
+    from ula_jax import commands  # Which takes seconds to load, and help should not wait for it.
+    from ula_jax.runs.preflight import warn_of_idle_fields
 
+    warn_of_idle_fields(settings, overrides)
     getattr(commands, arguments.command)(config, arguments.workdir, **options)
 
 

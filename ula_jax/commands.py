@@ -1,10 +1,10 @@
 """What each `ula` command does, once its arguments have been read."""
 
-import dataclasses
 import json
 import logging
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ml_collections import ConfigDict
 
@@ -16,22 +16,23 @@ from ula_jax.errors import UserError
 from ula_jax.evaluation import scores
 from ula_jax.export import jax_artifact, timm_files
 from ula_jax.model import load
-from ula_jax.report.files import write_report
 from ula_jax.report.spreadsheet import csv_text
 from ula_jax.report.summary import render_scores, render_summary, render_verdict
-from ula_jax.runs.folder import RunFolder, default_workdir
+from ula_jax.runs.folder import OWN_NAMES, RunFolder, default_workdir
+from ula_jax.runs.reporting import write_report
 from ula_jax.search.repeats import repeat
 from ula_jax.search.tables import render_ranking, render_repeats
-from ula_jax.storage.places import Place, make_folder, place, same_file
+from ula_jax.storage.places import Place, make_folder, place, readable, same_file
 from ula_jax.training import hosts
 
 _log = logging.getLogger(__name__)
 _PREDICTION_COLUMNS = ("path", "prediction", "confidence")
+_EXPORTED = ("config.json", "model.safetensors", "model.onnx")  # Not for every network.
 _SKIP = "--skip-unreadable"
 
 
 def train(config: ConfigDict, workdir: str | None, seeds: Sequence[int] | None = None) -> None:
-    folder = workdir or f"{default_workdir(settings_from(config))}{'-seeds' if seeds else ''}"
+    folder = workdir or default_workdir(settings_from(config), lambda _: "-seeds" if seeds else "")
     if seeds:
         table = render_repeats(repeat(config, folder, seeds))
     else:
@@ -60,8 +61,7 @@ def sweep(
 
 
 def audit(config: ConfigDict, workdir: str | None) -> None:
-    settings = dataclasses.replace(settings_from(config), method="ula_plus")
-    folder = workdir or default_workdir(settings)
+    folder = workdir or default_workdir(settings_from(pipeline.for_audit(config)))
     verdict = pipeline.audit(config, folder)
     if hosts.is_first():
         print(f"\n{render_verdict(verdict)}\n\nOpen {place(folder) / 'report.html'}")
@@ -69,7 +69,7 @@ def audit(config: ConfigDict, workdir: str | None) -> None:
 
 def predict(run: Place, images: list[Place], out: Place | None, skip_unreadable: bool) -> None:
     model = load(run)
-    _check_out(out, run, images)
+    _check_out(out, run, _is_predictions)
     names, inputs = read_for_prediction(
         [own_copy(source) for source in images],
         model.input_shape,
@@ -87,8 +87,8 @@ def evaluate(
     run: Place, data: Place, out: Place | None, skip_unreadable: bool, baseline: bool
 ) -> None:
     model = load(run, baseline=baseline)
-    _check_out(out, run, [data])
-    trained_on = RunFolder(run).settings().data.root
+    _check_out(out, run, _is_scores)
+    trained_on = RunFolder(run).origin_in().fields["data.root"]
     if model.results["test"]["accuracy"] is None and same_file(data, place(trained_on)):
         _log.warning("The model was trained and selected on %s, so these figures flatter it.", data)
     test, bias_names = read_for_evaluation(
@@ -119,25 +119,43 @@ def export(run: Place, out: Place | None) -> None:
     }
     files |= timm_files(network, weights, model.classes, shape, model.framing) or {}
     # Only an earlier export may be replaced, and only if nothing of it would be left over.
-    is_replaced = (out / "model.jax").exists() and "config.json" in files
-    if (out / "config.json").exists() and not is_replaced:
-        raise UserError(f"{out} holds a run or another model. Choose another --out.")
+    present = {name for name in {*files, *_EXPORTED} if (out / name).exists()}
+    if present and not {"model.jax", "classes.json"} <= present <= files.keys():
+        raise UserError(
+            f"{out} holds a run, another model or your own {min(present)}. Choose another --out."
+        )
     make_folder(out)
     for name, content in files.items():
         (out / name).write_bytes(content)
         print(f"Wrote {out / name}")
 
 
-def _check_out(out: Place | None, run: Place, inputs: list[Place]) -> None:
-    """Before the work: makes room for the result, and keeps it off the user's input."""
+def _check_out(out: Place | None, run: Place, is_ours: Callable[[bytes], bool]) -> None:
+    """Before the work: makes room for the result. Only an earlier result may be replaced."""
     if out is None:
         return
     if out.is_dir():
         raise UserError(f"{out} is a folder. Give --out the name of a file.")
-    precious = [*inputs, *RunFolder(run).own_files()]
-    if any(same_file(out, path) for path in precious):
-        raise UserError(f"--out={out} would overwrite an input. Choose another name.")
+    is_the_runs = same_file(out.parent, run) and out.name in OWN_NAMES
+    if is_the_runs or (out.is_file() and (start := _start_of(out)) and not is_ours(start)):
+        raise UserError(
+            f"--out={out} would overwrite a file that this command did not write. Choose another "
+            "name, or delete that file."
+        )
     make_folder(out.parent)
+
+
+def _start_of(file: Place) -> bytes:
+    with readable(file) as path, path.open("rb") as opened:
+        return opened.read(200)
+
+
+def _is_predictions(start: bytes) -> bool:
+    return start.startswith(csv_text(_PREDICTION_COLUMNS, []).encode())
+
+
+def _is_scores(start: bytes) -> bool:
+    return bool(re.match(rb'{\n  "accuracy": .*\n  "iid_accuracy": ', start))
 
 
 def _write(text: str, out: Place | None) -> None:

@@ -1,7 +1,6 @@
 """`ula train` as one call, for embeddings in memory."""
 
 import os
-import tempfile
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ from ula_jax import pipeline
 from ula_jax.config import load_config, settings_from
 from ula_jax.data.own import from_arrays
 from ula_jax.model import Model, load
+from ula_jax.runs.preflight import warn_of_idle_fields
 
 
 def fit(
@@ -31,7 +31,7 @@ def fit(
         bias: [N] true values of the shortcut, which serve only to group the test set.
         names: [N] texts by which the report calls the rows.
         seed: fixes the validation split, the folds and the order of the batches.
-        workdir: a folder in which to keep the run and its report.
+        workdir: a folder in which to keep the run and its report. Without one, nothing is written.
         settings: other fields of the config `own`, by dotted name.
 
     Returns:
@@ -45,6 +45,8 @@ def fit(
     dataset = from_arrays(
         features, labels, checked.data, checked.seed, split=split, bias=bias, names=names
     )
-    with tempfile.TemporaryDirectory() as scratch:
-        pipeline.run(config, workdir or scratch, dataset=dataset)
-        return load(workdir or scratch)
+    warn_of_idle_fields(checked, settings or {})
+    if workdir is None:
+        return pipeline.run_in_memory(config, dataset)
+    pipeline.run(config, workdir, dataset=dataset)
+    return load(workdir)

@@ -8,6 +8,10 @@ class UserError(Exception):
 class DivergedError(UserError):
     """Training blew up. The checkpoints of earlier epochs are intact."""
 
+    def __init__(self, message: str, stage: str = "") -> None:
+        super().__init__(message)
+        self.stage = stage
+
 
 class Preempted(SystemExit):
     """SIGTERM came, and the run was saved. Uncaught, it ends the program as the signal would."""

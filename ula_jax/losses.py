@@ -81,7 +81,10 @@ def logit_adjusted_loss(
     bias = as_indices("bias", bias, logits.shape[:1])
 
     log_prior = jnp.where(jnp.isneginf(log_prior), math.log(_FLOOR), log_prior)
-    adjusted = logits + as_float(eta) * log_prior.T[bias]
+    # Beside a huge logit, float32 would round the offset and the logarithm away.
+    shifted = logits - jax.lax.stop_gradient(logits.max(axis=1, keepdims=True))
+    adjusted = shifted + as_float(eta) * log_prior.T[bias]
+    adjusted -= jax.lax.stop_gradient(adjusted.max(axis=1, keepdims=True))
     own = jnp.take_along_axis(adjusted, labels[:, None], axis=1, mode="clip")[:, 0]
     valid = in_range(labels, log_prior.shape[0]) & in_range(bias, log_prior.shape[1])
     return jnp.where(valid, jax.nn.logsumexp(adjusted, axis=1) - own, jnp.nan)

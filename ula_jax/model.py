@@ -12,23 +12,20 @@ import numpy as np
 from PIL import Image
 from scipy.special import softmax
 
-from ula_jax.config import settings_from
-from ula_jax.config.settings import ModelSettings, Settings
+from ula_jax.config.settings import ModelSettings
 from ula_jax.data.augment.views import central_view
 from ula_jax.data.images import LazyImages
 from ula_jax.data.own import as_pixels
-from ula_jax.data.sources import load_dataset
 from ula_jax.data.types import Framing
 from ula_jax.errors import UserError
 from ula_jax.features.extract import class_logits, inference_batch_size
-from ula_jax.methods import METHODS, gets_pretraining
 from ula_jax.models import Classifier, Twin
-from ula_jax.models.backbones import build_network, load_backbone
+from ula_jax.models.backbones import build_network
 from ula_jax.models.forward import Weights, initialize
 from ula_jax.models.stored import read_stored_weights, weights_as_bytes
-from ula_jax.runs.folder import BACKBONE_COPY, RunFolder
+from ula_jax.runs.folder import BACKBONE_COPY, FORMAT, RunFolder
+from ula_jax.runs.migrations.baseline import baseline_weights
 from ula_jax.storage.places import Place, readable
-from ula_jax.training.checkpoints import Checkpoints
 from ula_jax.training.feed import Streamed
 from ula_jax.training.mesh import replicate
 
@@ -100,13 +97,12 @@ class Model:
         return rows
 
 
-def save(model: Model, settings: ModelSettings, folder: RunFolder) -> None:
+def save(model: Model, baseline: Model | None, settings: ModelSettings, folder: RunFolder) -> None:
     """Writes all that `load` needs, so that the folder depends on no cache and no other file."""
     if settings.file:
         folder.write_bytes(BACKBONE_COPY, Path(settings.file).expanduser().read_bytes())
         copy = BACKBONE_COPY + settings.backbone.removeprefix(settings.file)
         settings = dataclasses.replace(settings, backbone=copy)
-    folder.write_bytes("model.safetensors", weights_as_bytes(model.weights))
     description = {
         "classes": model.classes,
         "input_shape": model.input_shape,
@@ -114,47 +110,52 @@ def save(model: Model, settings: ModelSettings, folder: RunFolder) -> None:
         "model": dataclasses.asdict(settings),
         "twin": isinstance(model.network.backbone, Twin),
     }
+    folder.write_bytes("model.safetensors", weights_as_bytes(model.weights))
+    if baseline:
+        ours, erms = (jax.tree.leaves(each.weights.part("backbone")) for each in (model, baseline))
+        is_shared = len(ours) == len(erms) and all(map(np.array_equal, ours, erms))
+        stored = _head_of(baseline.weights) if is_shared else baseline.weights
+        folder.write_bytes("baseline.safetensors", weights_as_bytes(stored))
+        description["baseline"] = "head" if is_shared else "whole"
     folder.write_json("model.json", description)
 
 
 def load(run: str | os.PathLike[str] | Place, *, baseline: bool = False) -> Model:
     """The selected classifier of the finished run in the folder `run`, or its ERM `baseline`."""
     folder = RunFolder(run)
-    return _baseline(folder, _selected(folder)) if baseline else _selected(folder)
-
-
-def _baseline(folder: RunFolder, selected: Model) -> Model:
-    if "baseline" not in selected.results:
-        raise UserError(f"{folder.path} has no ERM baseline, which takes baseline.enabled=true.")
-    if isinstance(twin := selected.network.backbone, Twin):
-        single = Classifier(twin.intrinsic, len(selected.classes))
-        like = _weight_shapes(single, selected.input_shape, selected.framing)
-        selected = dataclasses.replace(selected, network=single, weights=like)
-    epoch, weights = selected.results["baseline"]["selection"]["epoch"], selected.weights
-    settings, stored = folder.settings(), Checkpoints(folder.checkpoints("baseline"))
-    if not settings.finetune.freeze_backbone:
-        return dataclasses.replace(selected, weights=replicate(stored.weights(epoch, weights)))
-    backbone = weights.part("backbone")
-    if _is_pretrained(settings) and not METHODS[settings.method].baseline_stage:
-        backbone = _first_weights(folder)  # That ERM did not pretrain.
-    head = stored.weights(epoch, Weights({"head": weights.params["head"]}))
-    return dataclasses.replace(selected, weights=replicate(head.with_part("backbone", backbone)))
-
-
-def _selected(folder: RunFolder) -> Model:
     results = folder.finished_results()
     described = folder.read_json("model.json", ("classes", "input_shape", "framing", "model"))
     if described is None:
-        return _from_checkpoints(folder, results)
-    settings = settings_from({"model": described["model"]}).model
-    backbone = _stored_backbone(settings, folder)
-    backbone = Twin.of(backbone) if described.get("twin") else backbone
-    network = Classifier(backbone, len(described["classes"]))
-    shape, framing = tuple(described["input_shape"]), Framing(**described["framing"])
-    like = _weight_shapes(network, shape, framing)
-    with readable(folder.path / "model.safetensors") as path:
-        weights = replicate(read_stored_weights(path, like))
-    return Model(tuple(described["classes"]), shape, network, weights, framing, results)
+        raise UserError(f"{folder.path} has lost its model.json. Restore it from a copy.")
+    if baseline and "baseline" not in results:
+        raise UserError(f"{folder.path} has no ERM baseline, which takes baseline.enabled=true.")
+    backbone = _stored_backbone(ModelSettings(**described["model"]), folder)
+    classes, shape = tuple(described["classes"]), tuple(described["input_shape"])
+    framing = Framing(**described["framing"])
+
+    def read(name: str, like: Weights) -> Weights:
+        with readable(folder.path / name) as path:
+            return read_stored_weights(path, like)
+
+    network = Classifier(Twin.of(backbone) if described["twin"] else backbone, len(classes))
+    weights = read("model.safetensors", _weight_shapes(network, shape, framing))
+    if baseline:
+        network = Classifier(backbone, len(classes))
+        like = _weight_shapes(network, shape, framing)
+        if described["format"] < FORMAT:
+            weights = baseline_weights(
+                folder, weights, like, results["baseline"]["selection"]["epoch"]
+            )
+        elif described["baseline"] == "head":
+            head = read("baseline.safetensors", _head_of(like))
+            weights = head.with_part("backbone", weights.part("backbone"))
+        else:
+            weights = read("baseline.safetensors", like)
+    return Model(classes, shape, network, replicate(weights), framing, results)
+
+
+def _head_of(weights: Weights) -> Weights:
+    return Weights({"head": weights.params["head"]})
 
 
 def _stored_backbone(settings: ModelSettings, folder: RunFolder) -> nn.Module:
@@ -163,39 +164,6 @@ def _stored_backbone(settings: ModelSettings, folder: RunFolder) -> nn.Module:
         return build_network(settings)
     with readable(folder.path / source) as path:
         return build_network(dataclasses.replace(settings, backbone=f"{path}:{name}"))
-
-
-def _from_checkpoints(folder: RunFolder, results: Mapping[str, Any]) -> Model:
-    """For a benchmark's run that has no model.json. Its data tells the classes and the framing."""
-    settings = folder.settings()
-    if settings.data.name == "own":
-        raise UserError(f"{folder.path} has lost its model.json. Restore it from a copy.")
-    dataset = load_dataset(settings.data, settings.seed)
-    shape, framing = dataset.training.train.images.shape[1:], dataset.training.framing
-    backbone = METHODS[settings.method].final_backbone(build_network(settings.model))
-    network = Classifier(backbone, dataset.training.num_classes)
-    like = _weight_shapes(network, shape, framing)
-    finetune, pretrain = (Checkpoints(folder.checkpoints(s)) for s in ("finetune", "pretrain"))
-    frozen, epoch = settings.finetune.freeze_backbone, results["selection"]["epoch"]
-    weights = finetune.weights(epoch, Weights({"head": like.params["head"]}) if frozen else like)
-    if frozen and _is_pretrained(settings):
-        wanted = Weights({}).with_part("backbone", like.part("backbone"))
-        encoder = pretrain.weights(settings.pretrain.used_epoch, wanted)
-        weights = weights.with_part("backbone", encoder.part("backbone"))
-    elif frozen:
-        weights = weights.with_part("backbone", _first_weights(folder))
-    return Model(dataset.names().class_names, shape, network, replicate(weights), framing, results)
-
-
-def _is_pretrained(settings: Settings) -> bool:
-    return gets_pretraining(settings) and settings.pretrain.method != "none"
-
-
-def _first_weights(folder: RunFolder) -> Weights:
-    """`model.weights`, which the folder has no copy of."""
-    backbone = load_backbone(folder.settings().model)
-    folder.check_model(backbone.fingerprint)
-    return backbone.weights or Weights({})
 
 
 def _weight_shapes(network: Classifier, shape: tuple[int, ...], framing: Framing) -> Weights:

@@ -8,8 +8,7 @@ from experiments.common import markdown_table, percent_and_spread
 from experiments.paper.bench import TUNING_SEED, Bench, Row
 from experiments.paper.published import COMPARISONS
 from ula_jax.methods import METHODS
-from ula_jax.report.summary import RULE_NAMES
-from ula_jax.selection import phases_with_bias_labels
+from ula_jax.selection import RULES, phases_with_bias_labels
 
 _ALL = (
     "ula", "erm", "lc", "lff", "dfa", "jtt", "group_dro", "lc_unmixed", "sla", "masktune",
@@ -88,7 +87,7 @@ def _comparison(bench: Bench, name: str, methods: Sequence[str], columns: list[C
             cell([runs[method, index, seed] for seed in bench.seeds], rule, column.figure, theirs)
             for index, (column, theirs) in enumerate(zip(columns, published, strict=True))
         ]
-        return [title(method), RULE_NAMES[rule], bias_labels(method, rule), *cells]
+        return [title(method), RULES[rule].title, bias_labels(method, rule), *cells]
 
     label_free = [row(method, _label_free_rule(method)) for method in methods]
     by_groups = [row(method, "true_groups") for method in methods]
@@ -118,7 +117,8 @@ def title(method: str) -> str:
 
 
 def bias_labels(method: str, rule: str) -> str:
-    return ", ".join(phases_with_bias_labels(method_fields(method)["method"], rule)) or "none"
+    in_training = METHODS[method_fields(method)["method"]].uses_bias_labels
+    return ", ".join(phases_with_bias_labels(in_training, rule)) or "none"
 
 
 def _label_free_rule(method: str) -> str:

@@ -11,15 +11,16 @@ from experiments.paper.bench import Bench, Job, Row, rounded
 from experiments.paper.comparisons import USUAL_SETTING
 from experiments.paper.plots import panels
 from experiments.paper.published import PROBES
+from ula_jax import pipeline
 from ula_jax.config import settings_from
 from ula_jax.data.types import Examples
-from ula_jax.fitting import Fitting
 from ula_jax.groups import group_accuracy, soft_confusion
 from ula_jax.methods.method import Inputs
 from ula_jax.methods.ula import proxy_logits
 from ula_jax.runs.folder import RunFolder
+from ula_jax.runs.inputs import inputs_for
 from ula_jax.runs.reuse import Shared
-from ula_jax.runs.start import start
+from ula_jax.runs.start import Run, start
 from ula_jax.training.resident import ResidentData, to_device
 
 _COLUMNS = ("class, validation", "class, test", "bias, validation", "bias, test")
@@ -73,8 +74,8 @@ def _probes(bench: Bench) -> list[Row]:
 def _measure(config: ConfigDict, folder: Path, shared: Shared) -> Row:
     """Each probe keeps its last epoch, so the split that it is scored on selects nothing."""
     settings = settings_from(config)
-    with start(settings, RunFolder(folder), None) as started:
-        dataset, inputs = started.dataset, Fitting(started, settings, shared).inputs
+    with start(settings, RunFolder(folder), shared=shared) as run:
+        dataset, inputs = run.dataset, pipeline.pretrain(run, True)[1]
         data, bias, test = dataset.training, dataset.bias_labels, dataset.test
 
         def logits(
@@ -84,7 +85,7 @@ def _measure(config: ConfigDict, folder: Path, shared: Shared) -> Row:
             relabelled = dataclasses.replace(
                 data, train=train, validation=scored, num_classes=count
             )
-            return _probe_logits(inputs, name, to_device(relabelled, settings.data.feed))
+            return _probe_logits(run, inputs, name, to_device(relabelled, settings.data.feed))
 
         classes = "class", data.train.labels, data.num_classes
         biases = "bias", bias.train, bias.num_bias
@@ -118,12 +119,10 @@ def _measure(config: ConfigDict, folder: Path, shared: Shared) -> Row:
     }
 
 
-def _probe_logits(inputs: Inputs, name: str, data: ResidentData) -> list[np.ndarray]:
+def _probe_logits(run: Run, inputs: Inputs, name: str, data: ResidentData) -> list[np.ndarray]:
     """uLA's probe, on other labels. One with this name is trained only once."""
     own = dataclasses.replace(
-        inputs,
-        data=data,
-        known_layers=[],
-        train=lambda stage: inputs.train(dataclasses.replace(stage, name=f"{name}_probe")),
+        inputs_for(dataclasses.replace(run, data=data, shared=None), inputs.pretrained, None),
+        run=lambda stage: inputs.run(dataclasses.replace(stage, name=f"{name}_probe")),
     )
     return [np.asarray(each) for each in proxy_logits(own)]

@@ -8,16 +8,17 @@ from ml_collections import ConfigDict
 from experiments.common import markdown_table, percent_and_spread
 from experiments.paper.bench import Bench, Job, Row, rounded
 from experiments.paper.comparisons import USUAL_SETTING, bias_labels
+from ula_jax import pipeline
 from ula_jax.config.parsing import changed, settings_from
 from ula_jax.evaluation import evaluate
-from ula_jax.fitting import Fitting
 from ula_jax.models import Classifier
-from ula_jax.report.summary import RULE_NAMES
 from ula_jax.runs.folder import RunFolder
 from ula_jax.runs.reuse import Shared
 from ula_jax.runs.start import claim, prepare
 from ula_jax.search.folder import SweepFolder
 from ula_jax.search.sweep import sweep
+from ula_jax.selection import RULES, judge
+from ula_jax.training.stage import Stage
 
 _RULES = ("clusters", "cells", "accuracy", "true_groups")
 
@@ -38,7 +39,7 @@ def regret(bench: Bench) -> str:
     for rule in _RULES:
         chosen, best = np.transpose([chosen_and_best(each, rule) for each in searches])
         figures = (percent_and_spread(each.tolist()) for each in (chosen, best, best - chosen))
-        rows.append([RULE_NAMES[rule], bias_labels("ula_plus", rule), *figures])
+        rows.append([RULES[rule].title, bias_labels("ula_plus", rule), *figures])
     return markdown_table(["selected by", "bias labels", "chosen, %", "best, %", "regret"], rows)
 
 
@@ -52,18 +53,18 @@ def _every_epoch(
     config: ConfigDict, folder: SweepFolder, shared: Shared, trials: list[Row]
 ) -> list[Row]:
     """Once the search is over: each epoch's test accuracy, and its score under each rule."""
-    settings = settings_from(config)
-    prepared = prepare(settings, None)
-    with claim(prepared, settings, RunFolder(folder.path / "reference")) as started:
-        reference = Fitting(started, settings, shared)
-        judges = [reference.judge(rule) for rule in _RULES]
-        network = Classifier(started.backbone.network, started.data.num_classes)
+    prepared = prepare(settings_from(config), {}, None)
+    with claim(prepared, RunFolder(folder.path / "reference"), shared) as run:
+        starts = pipeline.pretrain(run, True)
+        judges = [judge(rule, *starts, run.dataset.bias_labels) for rule in _RULES]
+        network = Classifier(run.backbone.network, run.data.num_classes)
 
     def of(trial: Row) -> Row:
-        own = changed(settings, trial["fields"])
-        with claim(prepared, own, RunFolder(folder.trial(trial["trial"]))) as started:
-            stage, outcome = Fitting(started, own, shared).fit()
-            states = [outcome.state_at(epoch + 1) for epoch in range(stage.epochs)]
+        own = prepared._replace(settings=changed(prepared.settings, trial["fields"]))
+        with claim(own, RunFolder(folder.trial(trial["trial"])), shared) as run:
+            stage = pipeline.train(run).final
+            assert isinstance(stage, Stage)
+            states = [run.trainer.run(stage).state_at(epoch + 1) for epoch in range(stage.epochs)]
         guesses = [stage.predict(state, "validation") for state in states]
         tests = [
             evaluate(network, s.params, prepared.dataset.test, stage.batch_size) for s in states
@@ -71,7 +72,7 @@ def _every_epoch(
         return {
             "fields": trial["fields"],
             "test": [rounded(test["group_balanced_accuracy"]) for test in tests],
-            **{judge.rule: [round(judge.score(each), 6) for each in guesses] for judge in judges},
+            **{j.rule: [round(j.score(each), 6) for each in guesses] for j in judges},
         }
 
     return list(map(of, trials))

@@ -40,7 +40,9 @@ def test_the_docs_list_every_field():
     page = (support.REPOSITORY / "docs" / "settings.md").read_text(encoding="utf-8")
     fields = page.partition("## Fields")[2].partition("\n## ")[0]
     first_cells = "".join(re.findall(r"^\| (`[a-z].*?) \|", fields, flags=re.MULTILINE))
-    assert set(re.findall("`(.*?)`", first_cells)) == set(flatten(dataclasses.asdict(Settings())))
+    assert set(re.findall("`(.*?)`", first_cells)) == set(
+        flatten(dataclasses.asdict(settings_from({})))
+    )
 
 
 @pytest.mark.parametrize(

@@ -17,11 +17,10 @@ from ula_jax.config.loading import shipped_configs
 from ula_jax.data.batching import take_rows
 from ula_jax.data.types import Examples
 from ula_jax.errors import UserError
-from ula_jax.methods import ula_plus
-from ula_jax.methods.tempered import Warped, temper
+from ula_jax.methods.ula_plus.tempered import Warped, temper
+from ula_jax.runs import inputs
 from ula_jax.runs.preflight import check_settings
 from ula_jax.search.space import space_of
-from ula_jax.shortcuts.heads import Recipe
 
 
 @pytest.fixture
@@ -89,25 +88,26 @@ def test_the_search_can_be_asked_for(run):
 
 
 def test_a_shortcut_that_the_search_found_gets_the_recipe(run, dataset, stages, monkeypatch):
-    survey, heads = ula_plus.survey, []
+    find, found = inputs._find, []
 
     def finding_one(*arguments):
-        found = survey(*arguments)
-        task = found.chosen.task._replace(guesses=found.proxy_logits.argmax(axis=1))
-        heads.append(found.chosen._replace(recipe=Recipe(0.2, eta=1.0), task=task))
-        return found._replace(chosen=heads[0])
+        finding = find(*arguments)
+        prior = np.log(np.full((10, 10), 0.1, np.float32))
+        bias = finding.proxy_logits.argmax(axis=1)
+        found.append(dataclasses.replace(finding, bias=bias, log_prior=prior, strength=1.0))
+        return found[0]
 
-    monkeypatch.setattr(ula_plus, "survey", finding_one)
+    monkeypatch.setattr(inputs, "_find", finding_one)
     run("found", {"method": "ula_plus", "plus.proxy": "search", "baseline.enabled": True})
     stage, erm, labels = stages["finetune"], stages["baseline"], dataset.training.train.labels
-    weights, _ = temper(labels, heads[0].task.guesses[: len(labels)], (10, 10), 0.5)
+    weights, _ = temper(labels, found[0].bias[: len(labels)], (10, 10), 0.5)
     assert_array_equal(stage.sampling, weights)
-    assert_array_equal(stage.initial_state().params["head"]["kernel"], heads[0].params["kernel"])
+    assert_array_equal(stage.initial_state().params["head"]["kernel"], found[0].head.kernel)
     assert [isinstance(each.objective, Warped) for each in (stage, erm)] == [True, False]
     assert erm.sampling is None
     stages.clear()
     run("unsampled", {"method": "ula_plus", "plus.proxy": "search", "plus.power": 0})
-    assert_array_equal(stages["finetune"].objective.plain.log_prior, heads[0].task.log_prior)
+    assert_array_equal(stages["finetune"].objective.plain.log_prior, found[0].log_prior)
 
 
 def test_an_audit_searches_even_so_and_the_run_goes_on_from_it(data_root, tmp_path):

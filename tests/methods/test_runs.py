@@ -1,7 +1,6 @@
 """The baselines as whole runs."""
 
 import dataclasses
-import importlib
 import logging
 
 import jax
@@ -159,16 +158,6 @@ def test_which_weights_finetuning_starts_from(run, finished_run, stages, fields,
         assert np.array_equal(first, backbone["layer_0"]["kernel"]) is (kept == epoch)
 
 
-@pytest.mark.parametrize(
-    "fields", [{"method": "dfa"}, {"finetune.freeze_backbone": True, "pretrain.checkpoint": 2}]
-)
-def test_checkpoints_give_the_same_model_as_model_json(run, tmp_path, fields):
-    run("run", fields)
-    described = ula_jax.load(tmp_path / "run").weights
-    (tmp_path / "run" / "model.json").unlink()
-    jax.tree.map(assert_array_equal, ula_jax.load(tmp_path / "run").weights, described)
-
-
 def test_supervised_pretraining_learns_the_labels(data_root, tmp_path):
     fields = {"pretrain.method": "supervised", "pretrain.trust_coefficient": 0.02}
     pipeline.run(support.tiny_config(data_root, fields | {"finetune.epochs": 1}), tmp_path)
@@ -192,7 +181,7 @@ def test_supervised_pretraining_learns_the_labels(data_root, tmp_path):
             "needs a backbone that trains",
         ),
         ({"pretrain.checkpoint": 1}, "multiple of pretrain.keep_every (2)"),
-        ({"finetune.start": "scratch", "finetune.freeze_backbone": True}, "goes neither with"),
+        ({"finetune.start": "scratch", "finetune.freeze_backbone": True}, "does not go with"),
         ({"selection.also": "true_groups, best"}, "a list of any of cells, accuracy"),
     ],
 )
@@ -207,16 +196,6 @@ def test_unknown_bias_is_refused_where_it_is_needed(run, dataset, fields):
     unknown = BiasLabels(bias.train, np.full_like(bias.validation, -1), bias.num_bias)
     with pytest.raises(UserError, match="101 have none"):
         run("unknown", fields, dataset=dataclasses.replace(dataset, bias_labels=unknown))
-
-
-def test_the_method_in_the_docs_trains(run, tmp_path, monkeypatch):
-    page = (support.REPOSITORY / "docs" / "extending.md").read_text(encoding="utf-8")
-    (tmp_path / "focal.py").write_text(page.split("```python")[1].partition("```")[0])
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setitem(METHODS, "lff", importlib.import_module("focal").METHOD)
-    assert run("focal", {"method": "lff"})["selection"]["rule"] == "cells"
-    first, second = support.metrics(tmp_path / "focal", "finetune")
-    assert second["loss"] < first["loss"] < 0.9 * np.log(10)  # At chance, it is 0.81 of that.
 
 
 @pytest.mark.parametrize("method", ["dfa", "masktune"])

@@ -1,7 +1,9 @@
+from types import SimpleNamespace
+
 import pytest
 
-from ula_jax.report.verdict import verdict_of_survey
 from ula_jax.shortcuts.findings import Findings
+from ula_jax.shortcuts.verdict import verdict_of_finding
 
 
 @pytest.mark.parametrize(
@@ -16,4 +18,9 @@ def test_thin_evidence_asks_for_what_is_lacking(examples, contradictions, small_
     findings = Findings(
         "too_thin", examples, contradictions, (0, 0), (1, 1), "plain", small_classes
     )
-    assert lacking in verdict_of_survey(findings, "images", trained=True).details[1]
+    assert (
+        lacking
+        in verdict_of_finding(
+            SimpleNamespace(figures={"findings": findings}), "images", trained=True
+        ).details[1]
+    )

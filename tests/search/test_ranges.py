@@ -48,7 +48,7 @@ def test_a_config_changes_the_space_and_no_setting():
     ],
 )
 def test_ranges_as_they_are_typed(name, text, spans):
-    assert [span[1:] for span in checked_range(name, text)] == spans
+    assert [span[1:] for span in checked_range(name, text, settings_from({}))] == spans
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_random_trials_fill_their_ranges_and_depend_on_their_number_alone():
 
 
 def test_tpe_moves_towards_good_scores():
-    space = {"finetune.eta": checked_range("finetune.eta", "0 to 10")}
+    space = {"finetune.eta": checked_range("finetune.eta", "0 to 10", settings_from({}))}
     study, errors = optuna.create_study(direction="maximize"), []
     for _ in range(40):
         errors.append(abs(draw(trial := study.ask(), space, "tpe", 0)["finetune.eta"] - 9))

@@ -10,9 +10,9 @@ import pytest
 
 from tests import reference, support
 from tests.training.test_resume import KILLED_AT
-from ula_jax import cli, fitting, pipeline
+from ula_jax import cli, pipeline
 from ula_jax.errors import UserError
-from ula_jax.methods import method
+from ula_jax.runs import inputs
 from ula_jax.runs import start as startup
 from ula_jax.search.sweep import sweep
 
@@ -64,8 +64,8 @@ def test_trials_share_their_work_and_see_no_bias_or_test(
         raise KeyboardInterrupt
 
     monkeypatch.setattr(startup, "load_dataset", lambda *_: support.scrambled(dataset))
-    monkeypatch.setattr(method, "layer_outputs", counted("features", method.layer_outputs))
-    monkeypatch.setitem(fitting.PRETRAINING, "moco", counted("moco", fitting.PRETRAINING["moco"]))
+    monkeypatch.setattr(inputs, "layer_outputs", counted("features", inputs.layer_outputs))
+    monkeypatch.setitem(pipeline.PRETRAINING, "moco", counted("moco", pipeline.PRETRAINING["moco"]))
     with monkeypatch.context() as before_the_winner:
         before_the_winner.setattr(pipeline, "run", stop)
         with pytest.raises(KeyboardInterrupt):

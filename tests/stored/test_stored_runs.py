@@ -1,7 +1,6 @@
-"""Each archive is a finished run of `CHANGES` that an earlier release wrote. Never remake one."""
+"""Each archive is what `make_archive` gave with an earlier release. Never make one again."""
 
 import json
-import shutil
 import tarfile
 from pathlib import Path
 
@@ -11,74 +10,110 @@ import pytest
 
 import ula_jax
 from tests import support
-from ula_jax import pipeline
+from tests.stored.make_archive import KILLED, RUNS, inputs_for
 from ula_jax.cli import main
-from ula_jax.report.summary import render_summary
-from ula_jax.search.sweep import sweep
-
-CHANGES = {"model.width": 4, "finetune.epochs": 2}
-PLUS = CHANGES | {"method": "ula_plus", "pretrain.epochs": 1}
-SWEEP = {"method": "lc", "model.width": 1, "finetune.epochs": 1, "pretrain.epochs": 1}
+from ula_jax.config import load_config, settings_from
+from ula_jax.runs.folder import RunFolder, default_workdir
+from ula_jax.runs.resolving import resolved
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name)
-def stored(request, tmp_path):
+@pytest.fixture(scope="module", params=sorted(Path(__file__).parent.glob("*.tar.xz")))
+def unpacked(request, tmp_path_factory):
+    """Each test has folders of its own in it."""
     with tarfile.open(request.param) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path / "run"
+        archive.extractall(folder := tmp_path_factory.mktemp("stored"), filter="data")
+    support.write_mnist(folder / "digits")
+    return folder
 
 
-def test_a_finished_run_opens_unchanged(data_root, stored):
-    before = support.snapshot(stored)
-    results = pipeline.run(support.tiny_config(data_root, CHANGES), stored)
-    assert "10% conflicting" in render_summary(results)
-    assert support.snapshot(stored) == before
+@pytest.fixture
+def expected(unpacked, monkeypatch):
+    monkeypatch.chdir(unpacked)
+    return json.loads(Path("expected.json").read_text())
 
 
-@pytest.mark.parametrize("lost", [[], ["pretrain/3", "probe", "finetune"]])
-def test_an_unfinished_run_continues_as_it_would_have(data_root, stored, lost):
-    losses = [record["loss"] for record in support.metrics(stored)]
-    (stored / "results.json").unlink()
-    for folder in lost:
-        shutil.rmtree(stored / "checkpoints" / folder)
-    pipeline.run(support.tiny_config(data_root, CHANGES), stored)
-    assert [record["loss"] for record in support.metrics(stored)] == pytest.approx(losses, rel=2e-3)
+@pytest.mark.parametrize("name", RUNS)
+def test_a_finished_run_opens_whole_and_unchanged(expected, name, capsys, tmp_path):
+    run, stored = Path("runs", name), expected["runs"][name]
+    before = support.snapshot(run)
+    assert main([*stored["command"], f"--workdir={run}"]) == 0
+    assert f"{support.results(run)['test']['worst_group_accuracy']:.1%}" in capsys.readouterr().out
+    assert support.snapshot(run) == before
+
+    inputs = inputs_for(model := ula_jax.load(run))
+    np.testing.assert_allclose(model.logits(inputs), stored["logits"], atol=2e-3)
+    if stored["erm"]:
+        erm = ula_jax.load(run, baseline=True)
+        np.testing.assert_allclose(erm.logits(inputs), stored["erm"], atol=2e-3)
+    (run / "report.html").unlink()
+    assert main(["report", str(run)]) == 0
+    assert model.results["title"] in (run / "report.html").read_text(encoding="utf-8")
+    if name in ("photographs", "embeddings"):
+        assert main(["export", str(run), f"--out={tmp_path}"]) == 0
+        exported = jax.export.deserialize(bytearray((tmp_path / "model.jax").read_bytes()))
+        given = inputs if inputs.dtype == np.uint8 else np.float32(inputs)
+        np.testing.assert_allclose(exported.call(given), stored["logits"], atol=2e-3)
 
 
-def test_a_ula_plus_run_without_the_section_plus_continues_as_it_began(data_root, tmp_path):
-    with tarfile.open(Path(__file__).parent / "plus" / "format_1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    stored, config = tmp_path / "run", support.tiny_config(data_root, PLUS)
-    losses, before = [record["loss"] for record in support.metrics(stored)], support.results(stored)
-    assert pipeline.run(config, stored) == before
-    (stored / "results.json").unlink()
-    shutil.rmtree(stored / "checkpoints" / "finetune")
-    assert pipeline.run(config, stored)["verdict"]["kind"] == before["verdict"]["kind"]
-    assert [record["loss"] for record in support.metrics(stored)] == pytest.approx(losses, rel=2e-3)
+@pytest.mark.parametrize("name", KILLED)
+def test_a_killed_run_ends_as_the_unbroken_one_did(expected, name):
+    run, unbroken, stored = Path("killed", name), Path("runs", name), expected["runs"][name]
+    assert main([*stored["command"], f"--workdir={run}"]) == 0
+    model = ula_jax.load(run)
+    # A head alone is fitted again, to the same minimum.
+    closeness = 0.1 if name == "embeddings" else 0.01
+    np.testing.assert_allclose(model.logits(inputs_for(model)), stored["logits"], atol=closeness)
+    ours, theirs = support.results(run), support.results(unbroken)
+    assert ours["verdict"]["kind"] == theirs["verdict"]["kind"]
+    assert ours.get("search", {}).get("head") == theirs.get("search", {}).get("head")
+    if name != "embeddings":
+        losses = [[record["loss"] for record in support.metrics(each)] for each in (run, unbroken)]
+        assert losses[0] == pytest.approx(losses[1], rel=5e-3)
 
 
-def test_a_finished_run_gives_its_selected_model_and_a_report(data_root, stored):
-    config = json.loads((stored / "config.json").read_text())
-    config["data"]["root"] = str(data_root)
-    (stored / "config.json").write_text(json.dumps(config))
-    selected = support.saved_state(
-        stored, "finetune", support.results(stored)["selection"]["epoch"]
+def test_an_audit_reports_and_is_trained_on_with_its_own_finding(expected):
+    assert main(["report", "audit"]) == 0
+    assert main([*expected["runs"]["photographs"]["command"], "--workdir=audit"]) == 0
+    ours, theirs = support.results(Path("audit")), support.results(Path("runs/photographs"))
+    assert ours["search"]["head"] == theirs["search"]["head"]
+    assert ours["test"]["accuracy"] == pytest.approx(theirs["test"]["accuracy"], abs=0.025)
+
+
+def test_a_changed_flag_is_not_hidden_by_the_migration(expected, refusal):
+    _, *arguments = expected["runs"]["plus_fine_tuned"]["command"]
+    arguments += ["--workdir=runs/plus_fine_tuned", "--config.finetune.learning_rate=0.01"]
+    assert "finetune.learning_rate was 2e-05, is now 0.01" in refusal(*arguments)
+
+
+def test_the_same_command_finds_its_default_folder(expected):
+    (old,) = Path("runs").glob("rows-ula_plus-*")
+    # The name depends on where the data lies, and on what were then the defaults.
+    fields = {"data.root": "rows.npz", "seed": 1, "model.backbone": "resnet18"}
+    fields |= {"finetune.learning_rate": 2e-5, "baseline.learning_rate": 2e-5}
+    old.rename(then := default_workdir(settings_from(load_config("own", fields))))
+    assert main(["train", "rows.npz", "--config.seed=1"]) == 0
+    assert list(Path("runs").glob("rows-ula_plus-*")) == [then]
+
+
+def test_a_run_with_the_usual_weights_keeps_its_backbone(expected, tmp_path):
+    stored = json.loads(Path("runs/photographs/config.json").read_text())
+    stored["model"] |= {"width": 64, "weights": "auto"}
+    stored["data"]["image_size"] = 0
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    folder, asked = RunFolder(tmp_path), settings_from(load_config("own"))
+    folder.check_usable(settings := resolved(asked, folder.origin().auto))
+    assert (settings.model.backbone, settings.model.weights) == (
+        "resnet18",
+        "timm/resnet18.a1_in1k",
     )
-    params = ula_jax.load(stored).weights.params
-    jax.tree.map(np.testing.assert_array_equal, params, selected["params"])
-    assert main(["report", str(stored)]) == 0
-    assert "10% conflicting" in (stored / "report.html").read_text(encoding="utf-8")
+    assert (settings.data.largest_side, settings.plus.recipe) == (224, 1)
 
 
-@pytest.mark.parametrize("name", sorted(Path(__file__).parent.glob("sweeps/*.tar.xz")))
-def test_a_stored_sweep_keeps_its_trials_and_takes_more(data_root, tmp_path, name):
-    """Each is a sweep of two trials of `SWEEP`."""
-    with tarfile.open(name) as archive:
-        archive.extractall(tmp_path, filter="data")
-    folder = tmp_path / "sweep"
+def test_a_sweep_keeps_its_trials_and_takes_more(expected):
+    folder = Path("sweep")
     before, pretraining = support.ranking(folder), support.snapshot(folder / "pretraining")
     assert ula_jax.load(folder / "best").results["method"] == "lc"
-    sweep(support.tiny_config(data_root, SWEEP), folder, 3)
+    assert main([*expected["sweep"], "--trials=3", "--workdir=sweep"]) == 0
     assert [trial for trial in support.ranking(folder) if trial["trial"] < 2] == before
     assert len(support.ranking(folder)) == 3
     assert support.snapshot(folder / "pretraining").keys() == pretraining.keys()

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from ula_jax.config.parsing import flatten
@@ -12,16 +13,18 @@ from ula_jax.config.settings import Settings
 _FREE_TO_CHANGE = ("data.root", "data.verify_checksums", "data.feed", "data.workers", "hosts.")
 
 
-def deciding_fields(settings: Settings) -> dict[str, Any]:
-    """The fields that the result depends on, by dotted name."""
-    fields = flatten(dataclasses.asdict(settings))
+def fields_of(settings: Settings) -> dict[str, Any]:
+    return flatten(dataclasses.asdict(settings))
+
+
+def deciding(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that the result depends on."""
     return {name: value for name, value in fields.items() if not name.startswith(_FREE_TO_CHANGE)}
 
 
-def changed_fields(old: Settings, new: Settings) -> dict[str, tuple[Any, Any]]:
-    """The old and the new value of each field that differs, and that would change the result."""
-    before, after = deciding_fields(old), deciding_fields(new)
-    return {name: (before[name], after[name]) for name in before if before[name] != after[name]}
+def changed_fields(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """The old and the new value of each field of both that differs, and decides the result."""
+    return {n: (old[n], value) for n, value in deciding(new).items() if old.get(n, value) != value}
 
 
 def decides_pretraining(name: str) -> bool:
@@ -31,7 +34,8 @@ def decides_pretraining(name: str) -> bool:
 
 def changes_from_defaults(settings: Settings) -> dict[str, Any]:
     """What to hash for a name: a release with new fields arrives at the same one."""
-    return {name: new for name, (_, new) in changed_fields(Settings(), settings).items()}
+    changes = changed_fields(fields_of(type(settings)()), fields_of(settings))
+    return {name: new for name, (_, new) in changes.items()}
 
 
 def short_hash(content: Any) -> str:

@@ -1,7 +1,6 @@
 """Finds and runs config files, and has what they share."""
 
 import inspect
-import json
 import re
 import runpy
 from collections.abc import Mapping
@@ -10,7 +9,13 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from ula_jax.config.parsing import checked_value, config_of, default_config, settings_from
+from ula_jax.config.parsing import (
+    checked_value,
+    config_of,
+    default_settings,
+    method_in,
+    settings_from,
+)
 from ula_jax.errors import UserError
 
 
@@ -25,14 +30,22 @@ def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config
     # Only a word counts as a variant, which leaves the colon of a Windows drive alone.
     parts = re.fullmatch(r"(.*?)(?::([\w-]*))?", spec, flags=re.DOTALL)
     assert parts is not None
-    fields = {name: checked_value(name, value) for name, value in (overrides or {}).items()}
-    _check_plus(parts[1], parts[2], fields.get("method", "ula_plus"))
+    fields = dict(overrides or {})
+    method = method_in(fields) if "method" in fields else None
+    if parts[2] == "plus" and re.search(r":\w+$", parts[1]):
+        raise UserError(f"A config takes one variant. Use {parts[1]} --config.method=ula_plus.")
     if (path := _find(parts[1])).suffix.lower() == ".json":
         config = _stored_config(path, parts[2])
     else:
-        config = _run_config_file(path, parts[2], fields.get("method"))
+        config = _run_config_file(path, parts[2], method)
+    is_plus = parts[2] == "plus" and path.stem in shipped_configs()
+    if is_plus and method not in (None, config.method):
+        raise UserError(
+            f"{spec} has the settings of {config.method}. For {method}, use {parts[1]}."
+        )
+    like = default_settings(method or method_in(config))
     for name, value in fields.items():
-        _set_field(config, name, value)
+        _set_field(config, name, checked_value(name, value, like), config_of(like))
     return config
 
 
@@ -61,15 +74,6 @@ def shipped_configs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
 
 
-def _check_plus(name: str, variant: str | None, method: str) -> None:
-    if variant != "plus" or Path(name.split(":")[0]).stem.lower() not in shipped_configs():
-        return
-    if re.search(r":\w+$", name):
-        raise UserError(f"A config takes one variant. Use {name} --config.method=ula_plus.")
-    if method != "ula_plus":
-        raise UserError(f"{name}:plus has the settings of ula_plus. For {method}, use {name}.")
-
-
 def _find(name_or_file: str) -> Path:
     shipped, path = shipped_configs(), Path(name_or_file).expanduser()
     if name_or_file.lower() in shipped:
@@ -89,12 +93,9 @@ def _find(name_or_file: str) -> Path:
 def _stored_config(path: Path, variant: str | None) -> ConfigDict:
     if variant:
         raise UserError(f"{path} has no variants. Leave out ':{variant}'.")
-    try:
-        stored = dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError):
-        raise UserError(f"{path} is damaged, or is not the config.json of a run.") from None
-    header = ("format", "data_fingerprint", "model_fingerprint")
-    return config_of(settings_from({k: v for k, v in stored.items() if k not in header}))
+    from ula_jax.runs.folder import RunFolder  # Which has to know what settings are.
+
+    return config_of(settings_from(RunFolder(path.parent).origin_in(path.name).fields))
 
 
 def _run_config_file(path: Path, variant: str | None, method: str | None) -> ConfigDict:
@@ -115,9 +116,8 @@ def _run_config_file(path: Path, variant: str | None, method: str | None) -> Con
     return config
 
 
-def _set_field(config: ConfigDict, name: str, value: Any) -> None:
+def _set_field(config: ConfigDict, name: str, value: Any, defaults: ConfigDict) -> None:
     *sections, leaf = name.split(".")
-    defaults = default_config()
     for section in sections:
         defaults = defaults.get(section, ConfigDict())  # `search` has none.
         if section not in config:

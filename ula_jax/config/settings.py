@@ -1,89 +1,103 @@
-"""Every field of a config, with its default and its legal values. docs/settings.md explains them.
+"""The fields that methods share, with defaults and legal values. docs/settings.md explains them.
 
 The defaults are the paper's for coloured MNIST. Stored runs rely on them: a field that their
 config.json lacks is read as its default, so a new field's default has to change nothing.
-A run that lacks the section `plus` trains by `PLUS_WITHOUT_RECIPE` instead.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+from ula_jax.config.tables import names_in
 
 
-class Rule(NamedTuple):
-    """The legal values of a field, as a test and in words."""
+class Legal(NamedTuple):
+    """The legal values of a field, as a test and in words. "{}" stands for the names in `table`."""
 
     allows: Callable[..., bool]
     wording: str
+    table: str = ""
+
+    def in_words(self) -> str:
+        return self.wording.format(", ".join(names_in(self.table))) if self.table else self.wording
 
 
-def _between(low: float, high: float) -> Rule:
-    return Rule(lambda value: low <= value <= high, f"from {low:,} to {high:,}")
+def between(low: float, high: float) -> Legal:
+    return Legal(lambda value: low <= value <= high, f"from {low:,} to {high:,}")
 
 
-def _one_of(*choices: str) -> Rule:
-    return Rule(lambda value: value in choices, "one of " + ", ".join(choices))
+def one_of(*choices: str) -> Legal:
+    return Legal(lambda value: value in choices, "one of " + ", ".join(choices))
 
 
-METHOD_NAMES = (
-    "ula", "erm", "sla", "ula_plus", "group_dro", "jtt", "lff", "dfa", "lc", "masktune",
-    "early_stopped",
-)  # fmt: skip
-SELECTION_RULES = ("cells", "accuracy", "worst_class", "true_groups", "early_cells", "clusters")
+def __getattr__(name: str) -> tuple[str, ...]:
+    if name != "METHOD_NAMES":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return names_in("METHODS")
 
 
 def _words(text: str) -> list[str]:
     return text.replace(",", " ").split()
 
 
-Positive = Annotated[float, Rule(lambda value: 0 < value < math.inf, "above 0")]
-NonNegative = Annotated[float, Rule(lambda value: 0 <= value < math.inf, "0 or more")]
-Fraction = Annotated[float, Rule(lambda value: 0 <= value <= 1, "a fraction from 0 to 1")]
-Epochs = Annotated[int, _between(1, 100_000)]
-EpochsOrZero = Annotated[int, _between(0, 100_000)]
-Width = Annotated[int, _between(1, 16_384)]
-BatchSize = Annotated[int, _between(1, 65_536)]
-Count = Annotated[int, _between(0, 100_000_000)]
+_METHOD = Legal(
+    lambda value: ":" in value or value in names_in("METHODS"),
+    "one of {}, or your own as FILE.py:NAME",
+    "METHODS",
+)
+_SOURCE = Legal(lambda value: value in names_in("SOURCES"), "one of {}", "SOURCES")
+_RULE = Legal(lambda value: value in ("auto", *names_in("RULES")), "one of auto, {}", "RULES")
+_RULES = Legal(
+    lambda value: set(_words(value)) <= set(names_in("RULES")), "a list of any of {}", "RULES"
+)
+Side = Annotated[
+    int, Legal(lambda value: value == 0 or 8 <= value <= 1024, "0, or from 8 to 1,024")
+]
+Share = Annotated[float, Legal(lambda value: 0 < value <= 1, "above 0 and at most 1")]
+Positive = Annotated[float, Legal(lambda value: 0 < value < math.inf, "above 0")]
+NonNegative = Annotated[float, Legal(lambda value: 0 <= value < math.inf, "0 or more")]
+Rate = Annotated[
+    float, Legal(lambda value: 0 <= value < math.inf, "above 0, or 0 to have one chosen")
+]
+Fraction = Annotated[float, Legal(lambda value: 0 <= value <= 1, "a fraction from 0 to 1")]
+Epochs = Annotated[int, between(1, 100_000)]
+EpochsOrZero = Annotated[int, between(0, 100_000)]
+Width = Annotated[int, between(1, 16_384)]
+BatchSize = Annotated[int, between(1, 65_536)]
+Count = Annotated[int, between(0, 100_000_000)]
 
 
 @dataclass(frozen=True)
 class DataSettings:
-    name: Annotated[
-        str,
-        _one_of("cmnist", "demo", "smnist", "ccifar10", "smpi3d", "waterbirds", "celeba", "own"),
-    ] = "cmnist"
+    name: Annotated[str, _SOURCE] = "cmnist"
     root: str = ""
     conflict_ratio: Annotated[
-        float, Rule(lambda value: 0 <= value <= 0.9, "a fraction from 0 to 0.9 (5% is 0.05)")
+        float, Legal(lambda value: 0 <= value <= 0.9, "a fraction from 0 to 0.9 (5% is 0.05)")
     ] = 0.01
-    validation_size: Annotated[int, _between(1, 1_000_000)] = 5000
+    validation_size: Annotated[int, between(1, 1_000_000)] = 5000
     verify_checksums: bool = True
-    source: Annotated[str, _one_of("auto", "original", "tfds", "dfa", "split_files")] = "auto"
-    colors_per_class: Annotated[int, _between(1, 10)] = 2
+    source: Annotated[str, one_of("auto", "original", "tfds", "dfa", "split_files")] = "auto"
+    colors_per_class: Annotated[int, between(1, 10)] = 2
     label_attribute: str = "Blond_Hair"
     bias_attribute: str = "Male"
     train_size: Count = 0
     test_size: Count = 0
-    image_size: Annotated[
-        int, Rule(lambda value: value == 0 or 8 <= value <= 1024, "0, or from 8 to 1,024")
-    ] = 0
-    feed: Annotated[str, _one_of("auto", "resident", "stream")] = "auto"
-    workers: Annotated[int, _between(0, 256)] = 8
-    enlargement: Annotated[float, _between(1, 32)] = 1.0
+    image_size: Side = 0
+    feed: Annotated[str, one_of("auto", "resident", "stream")] = "auto"
+    workers: Annotated[int, between(0, 256)] = 8
+    enlargement: Annotated[float, between(1, 32)] = 1.0
     skip_unreadable: bool = False
-    largest_side: Annotated[
-        int, Rule(lambda value: value == 0 or 8 <= value <= 1024, "0, or from 8 to 1,024")
-    ] = 0
+    largest_side: Side = 0
     columns: str = ""
 
 
 @dataclass(frozen=True)
 class ModelSettings:
     width: Width = 100
-    depth: Annotated[int, _between(1, 64)] = 3
+    depth: Annotated[int, between(1, 64)] = 3
     backbone: str = "mlp"
-    stem: Annotated[str, _one_of("imagenet", "cifar", "mpi3d")] = "imagenet"
+    stem: Annotated[str, one_of("imagenet", "cifar", "mpi3d")] = "imagenet"
     weights: str = ""
 
     @property
@@ -95,11 +109,9 @@ class ModelSettings:
 
 @dataclass(frozen=True)
 class AugmentSettings:
-    min_crop_area: Annotated[float, Rule(lambda value: 0 < value <= 1, "above 0 and at most 1")] = (
-        0.7
-    )
+    min_crop_area: Share = 0.7
     blur_probability: Fraction = 0.5
-    min_aspect: Annotated[float, _between(0.1, 1)] = 3 / 4
+    min_aspect: Annotated[float, between(0.1, 1)] = 3 / 4
     flip_probability: Fraction = 0.0
     jitter_probability: Fraction = 0.0
     grey_probability: Fraction = 0.0
@@ -122,14 +134,14 @@ class PretrainSettings:
     warmup_epochs: EpochsOrZero = 5
     trust_coefficient: Positive = 0.002
     temperature: Positive = 0.1
-    queue_size: Annotated[int, _between(1, 1_048_576)] = 32_768
+    queue_size: Annotated[int, between(1, 1_048_576)] = 32_768
     projector_width: Width = 2048
     embedding_size: Width = 256
     first_key_momentum: Fraction = 0.99
     last_key_momentum: Fraction = 0.999
     keep_every: Epochs = 10
     augment: AugmentSettings = field(default_factory=AugmentSettings)
-    method: Annotated[str, _one_of("moco", "byol", "barlow_twins", "supervised", "none")] = "moco"
+    method: Annotated[str, one_of("moco", "byol", "barlow_twins", "supervised", "none")] = "moco"
     redundancy_weight: NonNegative = 0.0051
     checkpoint: EpochsOrZero = 0
 
@@ -153,18 +165,18 @@ class ProbeSettings:
 class FinetuneSettings:
     epochs: Epochs = 100
     batch_size: BatchSize = 256
-    learning_rate: Positive = 1e-4
+    learning_rate: Rate = 1e-4
     weight_decay: NonNegative = 0.0
-    eta: Annotated[float, _between(0, 10)] = 1.0
+    eta: Annotated[float, between(0, 10)] = 1.0
     tau: Positive = 1.0
-    optimizer: Annotated[str, _one_of("adamw", "adam", "sgd")] = "adamw"
-    schedule: Annotated[str, _one_of("cosine", "constant")] = "cosine"
+    optimizer: Annotated[str, one_of("adamw", "adam", "sgd")] = "adamw"
+    schedule: Annotated[str, one_of("cosine", "constant")] = "cosine"
     augment: AugmentSettings = NO_AUGMENTATION
     head_rate_factor: Positive = 1.0
     freeze_statistics: bool = False
     freeze_backbone: bool = False
     keep_every: EpochsOrZero = 0
-    start: Annotated[str, _one_of("auto", "pretrained", "scratch")] = "auto"
+    start: Annotated[str, one_of("auto", "pretrained", "scratch")] = "auto"
 
     @property
     def reuses_features(self) -> bool:
@@ -173,15 +185,9 @@ class FinetuneSettings:
 
 @dataclass(frozen=True)
 class SelectionSettings:
-    criterion: Annotated[str, _one_of("balanced", "worst")] = "balanced"
-    rule: Annotated[str, _one_of("auto", *SELECTION_RULES)] = "auto"
-    also: Annotated[
-        str,
-        Rule(
-            lambda value: set(_words(value)) <= set(SELECTION_RULES),
-            "a list of any of " + ", ".join(SELECTION_RULES),
-        ),
-    ] = ""
+    criterion: Annotated[str, one_of("balanced", "worst")] = "balanced"
+    rule: Annotated[str, _RULE] = "auto"
+    also: Annotated[str, _RULES] = ""
 
     @property
     def other_rules(self) -> list[str]:
@@ -189,63 +195,9 @@ class SelectionSettings:
 
 
 @dataclass(frozen=True)
-class PlusSettings:
-    proxy: Annotated[str, _one_of("auto", "search", "clusters")] = "auto"
-    clusters: Annotated[int, _between(0, 20)] = 3
-    power: Fraction = 0.5
-    rotation: Annotated[float, _between(0, 180)] = 12.0
-    zoom: Annotated[float, _between(0, 0.5)] = 0.12
-    shift: Annotated[float, _between(0, 0.5)] = 0.07
-
-
-PLUS_WITHOUT_RECIPE = PlusSettings(proxy="search", power=0.0, rotation=0.0, zoom=0.0, shift=0.0)
-
-
-@dataclass(frozen=True)
-class EarlySettings:
-    epochs: Epochs = 1
-
-
-@dataclass(frozen=True)
-class GceSettings:
-    q: Annotated[float, Rule(lambda value: 0 < value <= 1, "above 0 and at most 1")] = 0.7
-
-
-@dataclass(frozen=True)
-class GroupDroSettings:
-    step_size: NonNegative = 0.01
-    adjustment: NonNegative = 0.0
-
-
-@dataclass(frozen=True)
-class JttSettings:
-    copies: NonNegative = 50.0
-
-
-@dataclass(frozen=True)
-class DfaSettings:
-    bias_weight: Positive = 10.0
-    swap_after: Fraction = 0.2
-
-
-@dataclass(frozen=True)
-class LcSettings:
-    mixup: bool = True
-    ramp_epochs: EpochsOrZero = 2
-    momentum: Annotated[float, Rule(lambda value: 0 <= value < 1, "from 0 to below 1")] = 0.5
-    temperature: Positive = 1.0
-    biased_rate_factor: Positive = 1.0
-
-
-@dataclass(frozen=True)
-class MaskTuneSettings:
-    rate_factor: Positive = 0.1
-
-
-@dataclass(frozen=True)
 class BaselineSettings:
     enabled: bool = False
-    learning_rate: Positive = 1e-4
+    learning_rate: Rate = 1e-4
     weight_decay: NonNegative = 0.0
 
 
@@ -253,17 +205,17 @@ class BaselineSettings:
 class HostSettings:
     detect: bool = False
     coordinator: str = ""
-    count: Annotated[int, _between(1, 4096)] = 1
-    index: Annotated[int, _between(0, 4095)] = 0
-    timeout: Annotated[int, _between(5, 3600)] = 100
+    count: Annotated[int, between(1, 4096)] = 1
+    index: Annotated[int, between(0, 4095)] = 0
+    timeout: Annotated[int, between(5, 3600)] = 100
 
 
 @dataclass(frozen=True)
 class Settings:
-    """A config that has been checked and frozen."""
+    """A config that has been checked and frozen. `settings_from` adds the methods' own sections."""
 
-    seed: Annotated[int, _between(0, 2**32 - 1)] = 0
-    method: Annotated[str, _one_of(*METHOD_NAMES)] = "ula"
+    seed: Annotated[int, between(0, 2**32 - 1)] = 0
+    method: Annotated[str, _METHOD] = "ula"
     data: DataSettings = field(default_factory=DataSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
     pretrain: PretrainSettings = field(default_factory=PretrainSettings)
@@ -271,13 +223,9 @@ class Settings:
     finetune: FinetuneSettings = field(default_factory=FinetuneSettings)
     selection: SelectionSettings = field(default_factory=SelectionSettings)
     baseline: BaselineSettings = field(default_factory=BaselineSettings)
-    precision: Annotated[str, _one_of("auto", "float32", "bfloat16")] = "auto"
+    precision: Annotated[str, one_of("auto", "float32", "bfloat16")] = "auto"
     hosts: HostSettings = field(default_factory=HostSettings)
-    early: EarlySettings = field(default_factory=EarlySettings)
-    gce: GceSettings = field(default_factory=GceSettings)
-    group_dro: GroupDroSettings = field(default_factory=GroupDroSettings)
-    jtt: JttSettings = field(default_factory=JttSettings)
-    dfa: DfaSettings = field(default_factory=DfaSettings)
-    lc: LcSettings = field(default_factory=LcSettings)
-    masktune: MaskTuneSettings = field(default_factory=MaskTuneSettings)
-    plus: PlusSettings = field(default_factory=PlusSettings)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, section: str) -> Any: ...

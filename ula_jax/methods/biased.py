@@ -1,10 +1,12 @@
 """What LfF, DFA and LC share: a network that is meant to learn the bias, and what it tells."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from ula_jax.config.settings import Share
 from ula_jax.methods.classifier import adjusted_finetuning
 from ula_jax.methods.method import Inputs
 from ula_jax.training.supervised import SupervisedState, TaggedBatch, cross_entropy
@@ -12,6 +14,11 @@ from ula_jax.training.supervised import SupervisedState, TaggedBatch, cross_entr
 _MOMENTUM = 0.7
 _UNVISITED = -1.0
 _TINY = 1e-8
+
+
+@dataclasses.dataclass(frozen=True)
+class GceSettings:
+    q: Share = 0.7
 
 
 class Memory(NamedTuple):

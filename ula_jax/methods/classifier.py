@@ -57,7 +57,7 @@ def adjusted_finetuning(
     if recipe.freeze_backbone:
         data, frozen = head_inputs(inputs, recipe.augment)
         return build(data, recipe, settings.seed, backbone=None, frozen=frozen)
-    first = Weights(None) if recipe.start == "scratch" else inputs.pretrained_weights
+    first = Weights(None) if recipe.start == "scratch" else inputs.pretrained
     return build(
         inputs.data,
         recipe,
@@ -94,9 +94,9 @@ def head_inputs(
     """What a head alone trains on: images and the backbone to pass them through, or features."""
     images = inputs.data.train.inputs
     if views.changes_images or (is_streamed(images) and not is_cached(images)):
-        return inputs.data, FrozenBackbone(inputs.backbone, inputs.pretrained_weights)
+        return inputs.data, FrozenBackbone(inputs.backbone, inputs.pretrained)
     # Every epoch would compute the same features, and there is room to keep them.
-    return inputs.features, None
+    return inputs.features(), None
 
 
 def classifier_stage(

@@ -12,7 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
 
+from ula_jax.config.settings import Fraction, Positive
 from ula_jax.methods.biased import (
+    GceSettings,
     Memory,
     generalized_cross_entropy,
     relative_difficulty,
@@ -32,6 +34,12 @@ from ula_jax.training.supervised import (
     initial_state,
     step_metrics,
 )
+
+
+@dataclasses.dataclass(frozen=True)
+class DfaSettings:
+    bias_weight: Positive = 10.0
+    swap_after: Fraction = 0.2
 
 
 class Dfa(Variation):
@@ -99,11 +107,10 @@ def swap_order(key: jax.Array, count: int) -> jax.Array:
 def final_stage(inputs: Inputs) -> Stage:
     settings, labels = inputs.settings, inputs.data.train.labels
     params, stats = (
-        None if part is None else {"intrinsic": part, "bias": part}
-        for part in inputs.pretrained_weights
+        None if part is None else {"intrinsic": part, "bias": part} for part in inputs.pretrained
     )
     twins = dataclasses.replace(
-        inputs, backbone=Twin.of(inputs.backbone), pretrained=params, pretrained_stats=stats
+        inputs, backbone=Twin.of(inputs.backbone), pretrained=Weights(params, stats)
     )
     stage = dataclasses.replace(
         adjusted_finetuning(twins, None), fused=loops_quickly(inputs.backbone)
@@ -135,5 +142,5 @@ METHOD = Method(
     rule="cells",
     final_backbone=Twin.of,
     trains_backbone=True,
-    reads=("dfa.", "gce."),
+    settings={"gce": GceSettings, "dfa": DfaSettings},
 )

@@ -8,11 +8,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ula_jax.config.settings import Settings
+from ula_jax.config.settings import Epochs, Settings
 from ula_jax.methods import erm
 from ula_jax.methods.classifier import adjusted_finetuning
 from ula_jax.methods.method import Inputs, Method
 from ula_jax.training.stage import SplitName
+
+
+@dataclasses.dataclass(frozen=True)
+class EarlySettings:
+    epochs: Epochs = 1
 
 
 def early_predictions(inputs: Inputs, split: SplitName) -> np.ndarray:
@@ -43,5 +48,5 @@ METHOD = Method(
     final_stage=erm.final_stage,
     rule="early_cells",
     space=space,
-    reads=("early.",),
+    settings={"early": EarlySettings},
 )

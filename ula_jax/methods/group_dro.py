@@ -7,11 +7,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ula_jax.config.settings import NonNegative
 from ula_jax.methods.classifier import adjusted_finetuning, varied
 from ula_jax.methods.method import Inputs, Method
 from ula_jax.training.mesh import replicate
 from ula_jax.training.stage import Metrics, Stage
 from ula_jax.training.supervised import SupervisedState, TaggedBatch, Variation, cross_entropy
+
+
+@dataclasses.dataclass(frozen=True)
+class GroupDroSettings:
+    step_size: NonNegative = 0.01
+    adjustment: NonNegative = 0.0
 
 
 class GroupDro(Variation):
@@ -59,5 +66,5 @@ METHOD = Method(
     final_stage=final_stage,
     rule="true_groups",
     space=lambda _: {"group_dro.adjustment": "0 to 5"},
-    reads=("group_dro.",),
+    settings={"group_dro": GroupDroSettings},
 )

@@ -5,7 +5,7 @@ import logging
 
 import numpy as np
 
-from ula_jax.config.settings import Settings
+from ula_jax.config.settings import NonNegative, Settings
 from ula_jax.methods import early_stopped
 from ula_jax.methods.classifier import adjusted_finetuning
 from ula_jax.methods.method import Inputs, Method
@@ -15,12 +15,17 @@ from ula_jax.training.stage import Stage
 _log = logging.getLogger(__name__)
 
 
+@dataclasses.dataclass(frozen=True)
+class JttSettings:
+    copies: NonNegative = 50.0
+
+
 def final_stage(inputs: Inputs) -> Stage:
     errors = early_stopped.early_predictions(inputs, "train") != np.asarray(
         inputs.data.train.labels
     )
-    inputs.details["errors"] = count = int(errors.sum())
-    stage = adjusted_finetuning(inputs, None)
+    count = int(errors.sum())
+    stage = dataclasses.replace(adjusted_finetuning(inputs, None), details={"errors": count})
     if not count:
         _log.warning(
             "Warning: JTT's first network makes no training errors, so this run is plain ERM. "
@@ -44,5 +49,5 @@ METHOD = Method(
     final_stage=final_stage,
     rule="cells",
     space=space,
-    reads=("jtt.", "early."),
+    settings={"early": early_stopped.EarlySettings, "jtt": JttSettings},
 )

@@ -1,11 +1,15 @@
 """Logit correction (Liu et al., 2023): offsets from a biased network that trains alongside."""
 
+import dataclasses
+from typing import Annotated
+
 import jax
 import jax.numpy as jnp
 from flax import struct
 
+from ula_jax.config.settings import EpochsOrZero, Legal, Positive
 from ula_jax.groups import soft_confusion
-from ula_jax.methods.biased import Memory, biased_state, generalized_cross_entropy
+from ula_jax.methods.biased import GceSettings, Memory, biased_state, generalized_cross_entropy
 from ula_jax.methods.classifier import adjusted_finetuning, varied
 from ula_jax.methods.method import Inputs, Method
 from ula_jax.training.stage import Metrics, Stage
@@ -18,6 +22,15 @@ from ula_jax.training.supervised import (
 )
 
 _PRIOR_FLOOR = 1e-4
+
+
+@dataclasses.dataclass(frozen=True)
+class LcSettings:
+    mixup: bool = True
+    ramp_epochs: EpochsOrZero = 2
+    momentum: Annotated[float, Legal(lambda value: 0 <= value < 1, "from 0 to below 1")] = 0.5
+    temperature: Positive = 1.0
+    biased_rate_factor: Positive = 1.0
 
 
 class LogitCorrection(Variation):
@@ -110,5 +123,5 @@ METHOD = Method(
     final_stage=final_stage,
     rule="cells",
     space=lambda _: {"lc.momentum": "0.5, 0.9, 0.99"},
-    reads=("lc.", "gce."),
+    settings={"gce": GceSettings, "lc": LcSettings},
 )

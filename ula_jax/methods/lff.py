@@ -4,6 +4,7 @@ import jax
 import numpy as np
 
 from ula_jax.methods.biased import (
+    GceSettings,
     Memory,
     biased_state,
     generalized_cross_entropy,
@@ -58,5 +59,5 @@ METHOD = Method(
     uses_bias_labels=False,
     final_stage=final_stage,
     rule="cells",
-    reads=("gce.",),
+    settings={"gce": GceSettings},
 )

@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from ula_jax.config.settings import Positive
 from ula_jax.methods.classifier import adjusted_finetuning
 from ula_jax.methods.method import Inputs, Method
 from ula_jax.models import Classifier, ResNet
@@ -14,6 +15,11 @@ from ula_jax.training.stage import Metrics, Stage
 from ula_jax.training.supervised import SupervisedBatch, SupervisedState, Variation, cross_entropy
 
 _TINY = 1e-7
+
+
+@dataclasses.dataclass(frozen=True)
+class MaskTuneSettings:
+    rate_factor: Positive = 0.1
 
 
 class MaskedCrossEntropy(Variation):
@@ -85,5 +91,5 @@ METHOD = Method(
     rule="accuracy",
     space=lambda _: {"masktune.rate_factor": "log 0.01 to 1"},
     trains_backbone=True,
-    reads=("masktune.",),
+    settings={"masktune": MaskTuneSettings},
 )

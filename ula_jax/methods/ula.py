@@ -15,24 +15,21 @@ from ula_jax.methods.classifier import (
     classifier_stage,
     head_inputs,
 )
-from ula_jax.methods.method import Inputs, Method, Proxy
+from ula_jax.methods.method import PROBE, Inputs, Method, Proxy
 from ula_jax.models import Classifier
 from ula_jax.models.forward import Weights
 from ula_jax.training.inference import outputs
+from ula_jax.training.mesh import replicate
 from ula_jax.training.stage import Stage
 
 
 def final_stage(inputs: Inputs) -> Stage:
-    train_logits, validation_logits = inputs.once(proxy_logits)
-    data = inputs.data
-    joint = soft_confusion(
-        train_logits, data.train.labels, data.num_classes, inputs.settings.finetune.tau
-    )
-    adjustment = Adjustment(
-        train_bias=train_logits.argmax(axis=1),
-        validation_bias=validation_logits.argmax(axis=1),
-        log_prior=log_conditional(joint),
-    )
+    """Counts the proxy's guesses (Eq. 5), and has fine-tuning adjust for them (Eq. 6)."""
+    data, proxy = inputs.data, inputs.proxy
+    assert proxy is not None
+    train, validation = replicate(np.split(proxy.logits, [len(data.train.labels)]))
+    joint = soft_confusion(train, data.train.labels, data.num_classes, inputs.settings.finetune.tau)
+    adjustment = Adjustment(train.argmax(axis=1), validation.argmax(axis=1), log_conditional(joint))
     return adjusted_finetuning(inputs, adjustment)
 
 
@@ -50,7 +47,7 @@ def proxy_logits(inputs: Inputs) -> tuple[jax.Array, jax.Array]:
     )
     data, frozen = head_inputs(inputs, recipe.augment)
     stage = classifier_stage("probe", data, recipe, settings.seed, backbone=None, frozen=frozen)
-    head = Weights(inputs.train(stage))
+    head = Weights(inputs.run(stage).params)
     params, stats = head.with_part("backbone", frozen.weights) if frozen else head
     proxy = Classifier(frozen.network if frozen else None, data.num_classes)
     train, validation = (
@@ -61,7 +58,7 @@ def proxy_logits(inputs: Inputs) -> tuple[jax.Array, jax.Array]:
 
 
 def proxy(inputs: Inputs) -> Proxy:
-    return Proxy(np.concatenate(inputs.once(proxy_logits)), "a linear probe on the frozen backbone")
+    return Proxy(np.concatenate(inputs.once(proxy_logits)), PROBE)
 
 
 def adjustment_space(settings: Settings) -> dict[str, str]:
@@ -88,5 +85,5 @@ METHOD = Method(
     proxy=proxy,
     rule="cells",
     space=space,
-    reads=("finetune.eta", "finetune.tau"),
+    reads=("finetune.eta", "finetune.tau", "probe."),
 )

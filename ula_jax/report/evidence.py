@@ -9,7 +9,6 @@ from ula_jax.data.types import UNKNOWN_BIAS, Catalog, Dataset
 from ula_jax.data.wording import printable as encodable
 from ula_jax.report.observations import Observations
 from ula_jax.report.thumbnails import thumbnail
-from ula_jax.runs.folder import FORMAT
 
 CELLS_HEADER = ("path", "split", "label", "proxy", "cell", "score")
 MAX_CELLS = 1000
@@ -34,7 +33,6 @@ def gather(dataset: Dataset, observations: Observations) -> dict[str, Any]:
     """The content of evidence.json, from which the page can be made again."""
     names, verdict = dataset.names(), observations.verdict
     return {
-        "format": FORMAT,
         "verdict": {
             "kind": verdict.kind,
             "headline": encodable(verdict.headline),

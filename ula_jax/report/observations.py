@@ -1,19 +1,11 @@
 """What a run or an audit has seen of the shortcut, before it is put on a page."""
 
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-Kind = Literal["shortcut", "none_found", "too_thin", "unlearnable", "untested"]
-
-
-class Verdict(NamedTuple):
-    """A headline of one sentence, and a few more that give the grounds and what to do."""
-
-    kind: Kind
-    headline: str
-    details: tuple[str, ...]
+from ula_jax.shortcuts.verdict import Verdict
 
 
 class Observations(NamedTuple):

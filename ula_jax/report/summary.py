@@ -4,17 +4,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ula_jax.methods import METHODS
-
 HEADER = ("method", "group-balanced", "worst group", "epoch", "selected by", "bias labels")
-RULE_NAMES = {
-    "cells": "label-free cells",
-    "accuracy": "accuracy",
-    "worst_class": "worst class",
-    "true_groups": "true groups",
-    "early_cells": "early-stopped cells",
-    "clusters": "label-free clusters",
-}
 # For a user's data. A column is shown if its figure is known.
 _COLUMNS = {
     "held out": ("held_out", "accuracy"),
@@ -29,9 +19,9 @@ _COLUMNS = {
 
 def compared(results: Mapping[str, Any]) -> list[tuple[str, str, Mapping[str, Any]]]:
     """The title, the last stage's name and the results of each model in the run, ERM first."""
-    models = [(METHODS[results["method"]].title, "finetune", results)]
+    models = [(results["title"], "finetune", results)]
     if "baseline" in results:
-        models.insert(0, (METHODS["erm"].title, "baseline", results["baseline"]))
+        models.insert(0, ("ERM", "baseline", results["baseline"]))
     return models
 
 
@@ -41,19 +31,13 @@ def tested_models(results: Mapping[str, Any]) -> list[tuple[str, Mapping[str, An
     return models + [(models[-1][0], other) for other in results.get("other_rules", {}).values()]
 
 
-def rule_of(selection: Mapping[str, Any]) -> str:
-    """Also for runs from before the rule was a setting."""
-    implied = "true_groups" if selection["uses_bias_labels"] else "own"
-    return selection.get("rule", implied)
-
-
 def describe_selection(selection: Mapping[str, Any]) -> tuple[str, str]:
     """What chose the epoch, and where true bias labels were used."""
-    criterion, rule = selection["criterion"].replace("_", " "), rule_of(selection)
-    if rule in ("true_groups", "early_cells", "clusters"):
-        criterion = f"{RULE_NAMES[rule]}, {criterion}"
-    phases = selection.get("bias_labels", ["training", "validation"])
-    used = f"used in {' and '.join(phases)}" if selection["uses_bias_labels"] else "not used"
+    criterion, rule = selection["criterion"].replace("_", " "), selection["rule_title"]
+    if rule not in ("", criterion) and selection["rule"] != "cells":
+        criterion = f"{rule}, {criterion}"
+    phases = selection["bias_labels"]
+    used = f"used in {' and '.join(phases)}" if phases else "not used"
     return "worst cell" if criterion == "worst" else criterion, used
 
 
@@ -71,9 +55,7 @@ def aligned(cells: Sequence[Sequence[str]], sides: str) -> list[str]:
 def caption(results: Mapping[str, Any]) -> str:
     if "classes" in results:
         return f"Accuracy on {results['dataset']} (seed {results['seed']})"
-    # The oldest runs give only a ratio.
-    shortcut = results.get("shortcut") or f"{100 * results['conflict_ratio']:g}% conflicting"
-    return f"Test accuracy on {results['dataset']} ({shortcut}, seed {results['seed']})"
+    return f"Test accuracy on {results['dataset']} ({results['shortcut']}, seed {results['seed']})"
 
 
 def rows(results: Mapping[str, Any]) -> list[tuple[str, ...]]:
@@ -142,8 +124,8 @@ def render_scores(test: Mapping[str, Any]) -> str:
 
 def _labels_and_rules(results: Mapping[str, Any]) -> list[str]:
     """What the table for a user's data has no room for."""
-    title, remarks = METHODS[results["method"]].title, []
-    if rule_of(chosen := results["selection"]) != "own":
+    title, remarks = results["title"], []
+    if (chosen := results["selection"])["rule"] != "own":
         rule, used = describe_selection(chosen)
         remarks.append(f"{title}: epoch {chosen['epoch']}, selected by {rule}; bias labels {used}.")
     for other in results.get("other_rules", {}).values():

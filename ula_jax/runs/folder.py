@@ -3,48 +3,71 @@
 import contextlib
 import dataclasses
 import json
+import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from safetensors import SafetensorError
 
 from ula_jax.config.identity import (
     changed_fields,
     changes_from_defaults,
     decides_pretraining,
+    fields_of,
     short_hash,
 )
-from ula_jax.config.identity import deciding_fields as deciding_fields
-from ula_jax.config.parsing import settings_from
+from ula_jax.config.parsing import flatten, settings_from
 from ula_jax.config.settings import Settings
-from ula_jax.errors import UserError
+from ula_jax.errors import DivergedError, UserError
+from ula_jax.runs import migrations
+from ula_jax.shortcuts.finding import Finding
 from ula_jax.storage import places
-from ula_jax.training.checkpoints import Checkpoints
+from ula_jax.training.checkpoints import SEAL, Checkpoints
 
-FORMAT = 1
+_log = logging.getLogger(__name__)
+FORMAT = 2
 BACKBONE_COPY = "backbone.py"
+_FINDING, _DIVERGED = "finding.safetensors", "diverged.json"
 _OUTPUTS = (
     "checkpoints", "metrics.jsonl", "report.html", "results.json", "evidence.json", "cells.csv",
-    "model.json", "model.safetensors",
+    "model.json", "model.safetensors", "baseline.safetensors", _FINDING, _DIVERGED,
 )  # fmt: skip
+OWN_NAMES = ("config.json", BACKBONE_COPY, *_OUTPUTS)
+_HASHED = ("data", "model", "method")
 
 
-class _Origin(NamedTuple):
-    """What config.json says that a run was made from."""
+class Origin(NamedTuple):
+    """What config.json says that a run was made from.
 
-    settings: Settings
-    data_fingerprint: str
-    model_fingerprint: str | None
+    Attributes:
+        fields: the settings, by dotted name.
+        auto: what the fields that the config left open came to.
+        fingerprints: a hash of the data, and of the file behind the model and the method, if any.
+        format: that of the release which began the run.
+    """
+
+    fields: dict[str, Any]
+    auto: dict[str, Any]
+    fingerprints: dict[str, str | None]
+    format: int
 
 
-def default_workdir(settings: Settings) -> Path:
+def default_workdir(settings: Settings, ending: Callable[[Settings], str] = lambda _: "") -> Path:
     """A folder that the same settings find again, and that other settings never meet."""
-    changes, name = changes_from_defaults(settings), settings.data.name
-    if name == "own":
-        data = places.place(settings.data.root)
-        data = data.resolve() if isinstance(data, Path) else data
-        name, changes["data.root"] = Path(data.name).stem, str(data)
-    return Path("runs", f"{name}-{settings.method}-{short_hash(changes)}")
+
+    def named(settings: Settings) -> Path:
+        changes, name = changes_from_defaults(settings), settings.data.name
+        if name == "own":
+            data = places.place(settings.data.root)
+            data = data.resolve() if isinstance(data, Path) else data
+            name, changes["data.root"] = Path(data.name).stem, str(data)
+        method = settings.method.rpartition(":")[2]
+        return Path("runs", f"{name}-{method}-{short_hash(changes)}{ending(settings)}")
+
+    earlier = named(migrations.as_named_then(settings))
+    return earlier if earlier.exists() else named(settings)
 
 
 class RunFolder:
@@ -54,115 +77,168 @@ class RunFolder:
     def checkpoints(self, stage: str) -> places.Place:
         return self.path / "checkpoints" / stage
 
-    def own_files(self) -> list[places.Place]:
-        return [self.path / name for name in ("config.json", BACKBONE_COPY, *_OUTPUTS)]
+    def origin(self, name: str = "config.json") -> Origin | None:
+        """None in a new folder. No code of the user's is run for it."""
+        if (stored := self.read_json(name, ("data_fingerprint",))) is None:
+            return None
+        version, auto = stored.pop("format"), stored.pop("auto", {})
+        fingerprints = {what: stored.pop(f"{what}_fingerprint", None) for what in _HASHED}
+        fields = flatten(stored)
+        if version < FORMAT:
+            fields, auto = migrations.settled(fields)
+        return Origin(fields, auto, fingerprints, version)
 
-    def check_usable(self, settings: Settings) -> None:
-        """Refuses a folder whose files this run would overwrite, or wrongly continue from."""
+    def origin_in(self, name: str = "config.json") -> Origin:
+        if origin := self.origin(name):
+            return origin
+        raise UserError(f"{self.path} has lost its {name}. Restore it from a copy.")
+
+    def check_usable(self, settings: Settings, undecided: Sequence[str] = ()) -> bool:
+        """Refuses a folder whose files this run would overwrite, or wrongly continue from.
+
+        Returns whether the run there has to be begun again, which it may be if it diverged.
+        """
         if self.path.is_file():
             raise UserError(f"{self.path} is a file. Give a folder as --workdir.")
-        stored = self._stored_config()
-        if stored is None:
-            if (self.path / "sweep.json").exists():
-                raise UserError(
-                    f"{self.path} holds a sweep. Use `ula sweep`, or choose another --workdir."
-                )
-            written = (*_OUTPUTS, *self._backbone_copy(settings))
-            if strangers := [name for name in written if (self.path / name).exists()]:
-                raise UserError(
-                    f"{self.path} has {strangers[0]} but no config.json, so it is not a run "
-                    "that can be continued. Choose another --workdir."
-                )
-        elif changes := changed_fields(stored.settings, settings):
+        if (stored := self.origin()) is None:
+            self._check_vacant(settings)
+            return False
+        ours = {name: value for name, value in fields_of(settings).items() if name not in undecided}
+        changes = changed_fields(fields_of(type(settings)()) | stored.fields, ours)
+        if changes and not self._may_begin_again(list(changes)):
             listed = "; ".join(f"{name} was {a}, is now {b}" for name, (a, b) in changes.items())
             raise UserError(
                 f"{self.path} holds a run with other settings ({listed}). "
                 "Choose another --workdir, or repeat that run's settings to continue it."
             )
+        if unknown := stored.fields.keys() - fields_of(settings).keys():
+            raise UserError(
+                f"{self.path / 'config.json'} was edited, or is from a newer ula-jax: there is no "
+                f"config field '{min(unknown)}'."
+            )
+        return bool(changes)
 
-    def _backbone_copy(self, settings: Settings) -> list[str]:
-        """Its name, if the run would put another file there."""
+    def _check_vacant(self, settings: Settings) -> None:
+        if (self.path / "sweep.json").exists():
+            raise UserError(
+                f"{self.path} holds a sweep. Use `ula sweep`, or choose another --workdir."
+            )
         source = settings.model.file
-        is_new = source and not places.same_file(places.place(source), self.path / BACKBONE_COPY)
-        return [BACKBONE_COPY] if is_new else []
+        is_copied = source and not places.same_file(places.place(source), self.path / BACKBONE_COPY)
+        written = (*_OUTPUTS, BACKBONE_COPY) if is_copied else _OUTPUTS
+        if strangers := [name for name in written if (self.path / name).exists()]:
+            raise UserError(
+                f"{self.path} has {strangers[0]} but no config.json, so it is not a run "
+                "that can be continued. Choose another --workdir."
+            )
+
+    def _may_begin_again(self, changes: Sequence[str]) -> bool:
+        """A pretraining that has finished is never given up."""
+        diverged = self.read_json(_DIVERGED, ("stage",))
+        if diverged is None or self.results():
+            return False
+        is_pretrained = diverged["stage"] != "pretrain" and self.checkpoints("pretrain").is_dir()
+        return not (is_pretrained and any(map(decides_pretraining, changes)))
 
     @contextlib.contextmanager
     def claim(
-        self, settings: Settings, data_fingerprint: str, model_fingerprint: str | None = None
+        self, settings: Settings, auto: Mapping[str, Any], fingerprints: Mapping[str, str | None]
     ) -> Iterator[None]:
         """Holds the folder for one process, and gives a new one its config.json."""
-        origin = _Origin(settings, data_fingerprint, model_fingerprint)
-        self._check_origin(origin)  # First, so that a mistaken command takes over no live run.
+
+        def is_to_begin() -> bool:
+            if not (begins := self.check_usable(settings) or not self.origin()):
+                self.check_files(fingerprints)
+            elif self.checkpoints("pretrain").is_dir():
+                self.check_files({what: fingerprints[what] for what in ("data", "model")})
+            return begins
+
+        is_to_begin()  # First, so that a mistaken command takes over no live run.
         unheld = self.path
         with places.held(unheld) as self.path:
             try:
-                if self._stored_config():
-                    self._check_origin(origin)
-                else:
-                    header = {"data_fingerprint": data_fingerprint}
-                    header |= {"model_fingerprint": model_fingerprint} if model_fingerprint else {}
-                    self.write_json("config.json", header | dataclasses.asdict(settings))
+                if is_to_begin():
+                    self._discard_training(settings)
+                    header = {
+                        f"{n}_fingerprint": value for n, value in fingerprints.items() if value
+                    }
+                    stored = header | {"auto": dict(auto)} | dataclasses.asdict(settings)
+                    self.write_json("config.json", stored)
+                places.remove_file(self.path / _DIVERGED)
                 yield
             finally:
                 self.path = unheld
 
-    def _check_origin(self, origin: _Origin) -> None:
-        self.check_usable(origin.settings)
-        self.check_data(origin.data_fingerprint)
-        self.check_model(origin.model_fingerprint)
+    def note_divergence(self, error: DivergedError) -> None:
+        self.write_json(_DIVERGED, {"stage": error.stage})
 
-    def check_model(self, fingerprint: str | None) -> None:
-        if (stored := self._stored_config()) and stored.model_fingerprint != fingerprint:
-            model = stored.settings.model
-            raise UserError(
-                f"{model.weights or model.backbone} has changed since "
-                f"{self.path} was started. Restore that file, or choose another --workdir."
-            )
-
-    def check_data(self, fingerprint: str) -> None:
-        stored = self._stored_config()
-        if stored is None or stored.data_fingerprint == fingerprint:
+    def _discard_training(self, settings: Settings) -> None:
+        if not (stored := self.origin()):
             return
-        if stored.settings.data.name == "own":
+        _log.info("Beginning again in %s, with the new settings", self.path)
+        changes = changed_fields(stored.fields, fields_of(settings))
+        for stage in places.subfolders(self.path / "checkpoints", SEAL):
+            if stage != "pretrain" or any(map(decides_pretraining, changes)):
+                places.remove(self.checkpoints(stage), SEAL)
+        for name in (_FINDING, "metrics.jsonl"):
+            places.remove_file(self.path / name)
+
+    def check_files(self, fingerprints: Mapping[str, str | None]) -> None:
+        """Refuses other data, other weights or other code than the run was begun with."""
+        stored = self.origin_in()
+        fields, changes = (
+            stored.fields,
+            [n for n, h in fingerprints.items() if stored.fingerprints[n] != h],
+        )
+        if "data" in changes and fields["data.name"] == "own":
             raise UserError(
                 f"{self.path} was made from other data: examples or labels have changed since. "
                 "Choose another --workdir. Unchanged images keep their cached features."
             )
-        raise UserError(
-            f"{self.path} was started on other training data. "
-            "Point data.root at that data, or choose another --workdir."
-        )
+        if "data" in changes:
+            raise UserError(
+                f"{self.path} was started on other training data. "
+                "Point data.root at that data, or choose another --workdir."
+            )
+        if changes:
+            model = fields["model.weights"] or fields["model.backbone"]
+            raise UserError(
+                f"{model if 'model' in changes else fields['method']} has changed since "
+                f"{self.path} was started. Restore that file, or choose another --workdir."
+            )
 
     def pretraining_key(self) -> str:
         """The same for all runs that would pretrain alike."""
-        origin = self._stored_config()
-        assert origin is not None
-        changes = changes_from_defaults(origin.settings)
-        producers = {name: value for name, value in changes.items() if decides_pretraining(name)}
-        return short_hash([producers, *origin[1:]])
+        origin = self.origin_in()
+        producers = {n: value for n, value in origin.fields.items() if decides_pretraining(n)}
+        changes = changes_from_defaults(settings_from(producers))
+        return short_hash([changes, origin.fingerprints["data"], origin.fingerprints["model"]])
 
     def copy_pretraining(self, source: "RunFolder") -> None:
         """Takes the pretraining of a finished run, if this run would have produced the same."""
-        ours, theirs = self._stored_config(), source._stored_config()
-        if not (ours and theirs and source.results() and source.checkpoints("pretrain").is_dir()):
+        ours, theirs = self.origin_in(), source.origin()
+        if not (theirs and source.results() and source.checkpoints("pretrain").is_dir()):
             raise UserError(f"{source.path} is not a finished run with a pretraining stage.")
-        changed = changed_fields(theirs.settings, ours.settings)
-        causes = [name for name in changed if decides_pretraining(name)]
-        if not causes and ours.data_fingerprint != theirs.data_fingerprint:
-            causes = ["training data"]
-        if not causes and ours.model_fingerprint != theirs.model_fingerprint:
-            causes = ["model file"]
+        causes = list(filter(decides_pretraining, changed_fields(theirs.fields, ours.fields)))
+        for what, cause in (("data", "training data"), ("model", "model file")):
+            if not causes and ours.fingerprints[what] != theirs.fingerprints[what]:
+                causes = [cause]
         if causes:
             raise UserError(f"{source.path} was pretrained with another {', '.join(causes)}.")
         Checkpoints(self.checkpoints("pretrain")).adopt(source.checkpoints("pretrain"))
 
+    def finding(self, find: Callable[[], Finding]) -> Finding:
+        """The stored one. The first call stores what `find` gives."""
+        if not (path := self.path / _FINDING).is_file():
+            self.write_bytes(_FINDING, find().to_bytes())
+        try:
+            return Finding.from_bytes(path.read_bytes())
+        except SafetensorError:
+            raise UserError(f"{path} is damaged. Restore it from a copy, or delete it.") from None
+
     def results(self) -> dict[str, Any] | None:
         """The results, which exist only once the run has finished."""
         return self.read_json("results.json", ("selection", "test", "seconds"))
-
-    def write_results(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns them as they are stored."""
-        return self.write_json("results.json", results)
 
     def finished_results(self) -> dict[str, Any]:
         """The results, for a command that cannot do without them."""
@@ -176,11 +252,6 @@ class RunFolder:
             f"{self.path} has no trained model: it is an audit, or its training has not finished. "
             "Run `ula train` with that --workdir and, after an audit, the method ula_plus."
         )
-
-    def settings(self) -> Settings:
-        if stored := self._stored_config():
-            return stored.settings
-        raise UserError(f"{self.path} has lost its config.json. Restore it from a copy.")
 
     def metrics(self) -> list[dict[str, Any]]:
         path = self.path / "metrics.jsonl"
@@ -204,24 +275,6 @@ class RunFolder:
         self.write_text(name, text + "\n")
         return json.loads(text)
 
-    def predates_plus(self) -> bool:
-        """Whether the run was begun by a release without the section `plus`."""
-        stored = self.read_json("config.json", ())
-        return stored is not None and "plus" not in stored
-
-    def _stored_config(self) -> _Origin | None:
-        stored = self.read_json("config.json", ("data_fingerprint",))
-        if stored is None:
-            return None
-        del stored["format"]
-        fingerprints = stored.pop("data_fingerprint"), stored.pop("model_fingerprint", None)
-        try:
-            return _Origin(settings_from(stored), *fingerprints)
-        except UserError as error:
-            raise UserError(
-                f"{self.path / 'config.json'} was edited, or is from a newer ula-jax: {error}"
-            ) from None
-
     def read_json(self, name: str, required: Sequence[str]) -> dict[str, Any] | None:
         path = self.path / name
         if not path.is_file():
@@ -232,9 +285,11 @@ class RunFolder:
             content = None
         if isinstance(content, dict) and content.get("format") in range(FORMAT + 1, 1000):
             raise UserError(f"{path} is in format {content['format']}. Upgrade ula-jax to read it.")
-        if not (isinstance(content, dict) and {"format", *required} <= content.keys()):
+        if not (
+            isinstance(content, dict) and content.get("format") and {*required} <= content.keys()
+        ):
             raise UserError(
                 f"{path} is damaged, or was not written by ula-jax. "
                 "Move it away, or choose another --workdir."
             )
-        return content
+        return migrations.upgraded(name, content)

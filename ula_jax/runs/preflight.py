@@ -1,20 +1,24 @@
 """What has to hold of the settings and the data before a run touches its folder."""
 
 import dataclasses
+import logging
+from collections.abc import Iterable
 
 from ula_jax import selection
+from ula_jax.config.parsing import SEARCH
 from ula_jax.config.settings import NO_AUGMENTATION, ModelSettings, Settings
 from ula_jax.data.types import UNKNOWN_BIAS, Dataset
 from ula_jax.errors import UserError
-from ula_jax.methods import METHODS, gets_pretraining
+from ula_jax.methods import gets_pretraining, has_baseline, method_of
 from ula_jax.pretrain import PRETRAINING
 
+_log = logging.getLogger(__name__)
 _HOW_TO_GIVE_BIAS = "a full bias column in a table, or a bias array in an .npz"
 
 
 def for_embeddings(settings: Settings) -> Settings:
     """Embeddings are their own features: the settings for a backbone and for pixels fall away."""
-    if (method := METHODS[settings.method]).trains_backbone:
+    if (method := method_of(settings)).trains_backbone:
         raise UserError(f"{method.title} needs images. For embeddings, choose another method.")
     if settings.pretrain.method != "none" or not settings.finetune.freeze_backbone:
         raise UserError(
@@ -31,7 +35,7 @@ def for_embeddings(settings: Settings) -> Settings:
 
 def check_settings(settings: Settings) -> None:
     """Refuses fields that are each legal, but do not go together."""
-    method, pretrain = METHODS[settings.method], settings.pretrain
+    method, pretrain = method_of(settings), settings.pretrain
     if pretrain.checkpoint and pretrain.checkpoint not in pretrain.kept_epochs:
         raise UserError(
             "pretrain.checkpoint must be 0, for the last epoch, or a multiple of "
@@ -43,24 +47,18 @@ def check_settings(settings: Settings) -> None:
             f"{method.title} has to train a backbone on images. "
             "Give it images, and --config.finetune.freeze_backbone=false."
         )
-    keeps_features = settings.finetune.freeze_backbone or settings.method == "ula_plus"
-    if settings.finetune.start == "scratch" and keeps_features:
+    if settings.finetune.start == "scratch" and settings.finetune.freeze_backbone:
         raise UserError(
-            "finetune.start=scratch goes neither with finetune.freeze_backbone nor with ula_plus, "
-            "whose heads need the pretrained features."
+            "finetune.start=scratch does not go with finetune.freeze_backbone, whose head needs "
+            "the pretrained features."
         )
-    is_frozen_plus = settings.method == "ula_plus" and settings.finetune.freeze_backbone
-    if is_frozen_plus and settings.plus.proxy == "clusters":
-        raise UserError(
-            "plus.proxy=clusters needs a backbone that trains. Leave it out or, for images, add "
-            "--config.finetune.freeze_backbone=false."
-        )
+    method.check(settings)
     check_weights(settings, bool(settings.model.weights))
 
 
 def check_weights(settings: Settings, has_weights: bool) -> None:
     """Refuses to take features from a random backbone."""
-    method = METHODS[settings.method]
+    method = method_of(settings)
     if has_weights or settings.model.backbone == "none":
         return
     pretrains = gets_pretraining(settings)
@@ -69,13 +67,16 @@ def check_weights(settings: Settings, has_weights: bool) -> None:
             f"{settings.method} needs a pretrained backbone, but pretrain.method is none and "
             f"model.weights is empty. Give weights, or choose from {', '.join(PRETRAINING)}."
         )
-    rules, probing = selection.all_rules(settings), selection.probing_rules(settings)
+    rules = selection.rules_of(settings)
+    probing = [name for name, rule in rules.items() if rule.probes]
     if probing and settings.pretrain.method == "none":
         raise UserError(
             f"The selection rule `{probing[0]}` needs a pretrained backbone, but pretrain.method "
             "is none and model.weights is empty. Give one of those, or another selection.rule."
         )
-    has_erm = "early_cells" in rules or (settings.baseline.enabled and not method.baseline_stage)
+    has_erm = any("early." in rule.reads for rule in rules.values()) or (
+        settings.baseline.enabled and not method.baseline_stage
+    )
     if settings.finetune.freeze_backbone and (has_erm or not pretrains):
         title = "ERM" if pretrains else method.title
         raise UserError(
@@ -85,19 +86,48 @@ def check_weights(settings: Settings, has_weights: bool) -> None:
         )
 
 
+def has_effect(settings: Settings, name: str) -> bool:
+    """Whether a run with these settings reads the field `name`."""
+    method, section = method_of(settings), name.partition(".")[0]
+    if any(name.startswith(rule.reads) for rule in selection.rules_of(settings).values()):
+        return True
+    if name.startswith(method.ignores):
+        return False
+    if section == "pretrain":
+        is_on = settings.pretrain.method != "none" or name == "pretrain.method"
+        return is_on and selection.needs_pretraining(settings)
+    if section == "baseline":
+        return has_baseline(settings) or name == "baseline.enabled"
+    if name.startswith(("finetune.eta", "finetune.tau", "probe.")):
+        return name.startswith(method.reads)
+    return section in (*method.settings, *Settings.__dataclass_fields__)
+
+
+def warn_of_idle_fields(settings: Settings, given: Iterable[str]) -> None:
+    """`given` names the fields that the user has set."""
+    if idle := [n for n in given if not (n.startswith(SEARCH) or has_effect(settings, n))]:
+        _log.warning(
+            "Warning: %s %s no effect on %s with these settings.",
+            ", ".join(idle),
+            "have" if idle[1:] else "has",
+            method_of(settings).title,
+        )
+
+
 def check_data(settings: Settings, dataset: Dataset) -> None:
     if not len(dataset.training.validation):
         raise UserError("No example is left for validation. Give some class at least two.")
     bias = dataset.bias_labels
     unknown = int((bias.train == UNKNOWN_BIAS).sum() + (bias.validation == UNKNOWN_BIAS).sum())
-    if unknown and METHODS[settings.method].uses_bias_labels:
+    if unknown and method_of(settings).uses_bias_labels:
         raise UserError(
             f"{settings.method} needs the true bias of every training and validation example, "
             f"and {unknown:,} have none. Give {_HOW_TO_GIVE_BIAS}, or use ula_plus."
         )
     unknown = int((bias.validation == UNKNOWN_BIAS).sum())
-    if unknown and "true_groups" in selection.all_rules(settings):
+    needing = [name for name, rule in selection.rules_of(settings).items() if rule.uses_bias_labels]
+    if unknown and needing:
         raise UserError(
-            "The selection rule `true_groups` needs the true bias of every validation example, "
+            f"The selection rule `{needing[0]}` needs the true bias of every validation example, "
             f"and {unknown:,} have none. Give {_HOW_TO_GIVE_BIAS}, or use `cells`."
         )

@@ -1,30 +1,35 @@
 """From a config to a run that has its hosts, its data, its backbone and its folder."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
 from ula_jax import __version__
 from ula_jax.config import Settings, settings_from
-from ula_jax.config.identity import deciding_fields
+from ula_jax.config.identity import deciding, fields_of
 from ula_jax.data.sources import (
     describe_shortcut,
     fingerprint,
     holds_embeddings,
     load_dataset,
-    own_data_exists,
     title_of,
 )
 from ula_jax.data.types import Dataset
-from ula_jax.methods import METHODS
+from ula_jax.errors import DivergedError, UserError
+from ula_jax.methods import code_fingerprint, method_of
 from ula_jax.models.backbones import Backbone, computing_in, has_local_file, load_backbone
 from ula_jax.models.user_module import check_backbone
 from ula_jax.runs.folder import RunFolder
 from ula_jax.runs.preflight import check_data, check_settings, check_weights, for_embeddings
+from ula_jax.runs.resolving import open_fields, resolved
+from ula_jax.runs.reuse import Shared
+from ula_jax.storage.places import place
 from ula_jax.training import hosts
 from ula_jax.training.hardware import resolve_precision, warn_of_an_unseen_gpu
 from ula_jax.training.loop import Trainer
@@ -35,21 +40,40 @@ _log = logging.getLogger(__name__)
 
 
 class Prepared(NamedTuple):
-    """What a sweep's trials have in common. `data` goes to the device when it is first called."""
+    """What a sweep's trials have in common.
 
+    `auto` has what the config's open fields came to. `data` goes to the device when first called.
+    """
+
+    settings: Settings
+    auto: dict[str, Any]
     dataset: Dataset
-    data_fingerprint: str
     backbone: Backbone
+    fingerprints: dict[str, str | None]
     data: Callable[[], ResidentData]
 
 
-class Started(NamedTuple):
-    """A run that holds its folder."""
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """A run that holds its folder, or has none and writes nothing.
 
+    `seconds` has the time of work that no stage's log has.
+    """
+
+    settings: Settings
     dataset: Dataset
     data: ResidentData
     backbone: Backbone
+    folder: RunFolder | None
     trainer: Trainer
+    shared: Shared | None = None
+    seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+
+    @contextlib.contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - began
 
 
 def checked_settings(config: ConfigDict, dataset: Dataset | None) -> Settings:
@@ -57,25 +81,37 @@ def checked_settings(config: ConfigDict, dataset: Dataset | None) -> Settings:
     settings = settings_from(config)
     hosts.join(settings.hosts)
     beyond_the_run = {"hosts.count": settings.hosts.count, "its release": __version__}
-    hosts.check_agreement(deciding_fields(settings) | beyond_the_run)
+    hosts.check_agreement(deciding(fields_of(settings)) | beyond_the_run)
     with hosts.sharing_mistakes():
         return for_embeddings(settings) if holds_embeddings(settings.data, dataset) else settings
+
+
+def earlier_choices(folder: RunFolder | None) -> dict[str, Any]:
+    """What open fields came to when the folder's run was begun."""
+    return hosts.on_first(lambda: origin.auto if folder and (origin := folder.origin()) else {})
 
 
 def earlier_results(
     settings: Settings, folder: RunFolder, dataset: Dataset | None
 ) -> dict[str, Any] | None:
     """The results, if this very run has finished already."""
+    settings = resolved(settings, earlier_choices(folder))
 
     def look() -> dict[str, Any] | None:
         folder.check_usable(settings)
         if not (results := folder.results()):
             return None
+        fingerprints = {"method": code_fingerprint(settings)}
         # Unlike a benchmark, a user's data grows and gets corrected, which outdates the result.
-        if dataset or own_data_exists(settings.data):
-            folder.check_data(fingerprint(dataset or load_dataset(settings.data, settings.seed)))
+        if dataset or settings.data.name == "own":
+            fingerprints["data"] = fingerprint(
+                dataset or load_dataset(settings.data, settings.seed)
+            )
+        elif settings.data.root and not place(settings.data.root).exists():
+            raise UserError(f"data.root is {settings.data.root}, which does not exist.")
         if has_local_file(settings.model):
-            folder.check_model(load_backbone(settings.model).fingerprint)
+            fingerprints["model"] = load_backbone(settings.model).fingerprint
+        folder.check_files(fingerprints)
         _log.info("The run in %s has finished already.", folder.path)
         return results
 
@@ -83,18 +119,26 @@ def earlier_results(
 
 
 @contextlib.contextmanager
-def start(settings: Settings, folder: RunFolder, dataset: Dataset | None) -> Iterator[Started]:
-    with claim(prepare(settings, dataset), settings, folder) as started:
-        _announce(settings, started.dataset)
-        precision = resolve_precision(settings.precision)
-        _log.info("Running on %s, with %s, in %s", describe_devices(), precision, folder.path)
-        yield started
+def start(
+    settings: Settings,
+    folder: RunFolder | None,
+    dataset: Dataset | None = None,
+    shared: Shared | None = None,
+) -> Iterator[Run]:
+    with claim(prepare(settings, earlier_choices(folder), dataset), folder, shared) as run:
+        _announce(run.settings, run.dataset)
+        precision, where = (
+            resolve_precision(settings.precision),
+            folder.path if folder else "memory",
+        )
+        _log.info("Running on %s, with %s, in %s", describe_devices(), precision, where)
+        yield run
 
 
-def prepare(settings: Settings, dataset: Dataset | None) -> Prepared:
+def prepare(asked: Settings, earlier: Mapping[str, Any], dataset: Dataset | None) -> Prepared:
     warn_of_an_unseen_gpu()
     with hosts.sharing_mistakes():
-        check_settings(settings)
+        check_settings(settings := resolved(asked, earlier))
         # The data comes first, since the weights may be a download.
         dataset = dataset or load_dataset(settings.data, settings.seed)
         check_data(settings, dataset)
@@ -102,20 +146,31 @@ def prepare(settings: Settings, dataset: Dataset | None) -> Prepared:
         backbone = backbone._replace(network=computing_in(backbone.network, precision))
         check_weights(settings, backbone.weights is not None)  # "auto" may have found none.
         check_backbone(backbone.network, dataset.training.view_shape())
-        of_data, of_model = fingerprint(dataset), backbone.fingerprint
-    hosts.check_agreement({"its data": of_data, "its model's file": of_model})
+        hashes = {"data": fingerprint(dataset), "model": backbone.fingerprint}
+        hashes["method"] = code_fingerprint(settings)
+    hosts.check_agreement({f"its {what}": value for what, value in hashes.items()})
     feed = "stream" if _reads_files_once(settings, dataset) else settings.data.feed
     data = functools.partial(to_device, dataset.training, feed, settings.data.workers)
-    return Prepared(dataset, of_data, backbone, functools.cache(data))
+    auto = {name: fields_of(settings)[name] for name in open_fields(asked)}
+    return Prepared(settings, auto, dataset, backbone, hashes, functools.cache(data))
 
 
 @contextlib.contextmanager
-def claim(prepared: Prepared, settings: Settings, folder: RunFolder) -> Iterator[Started]:
-    dataset, of_data, backbone, data = prepared
+def claim(
+    prepared: Prepared, folder: RunFolder | None, shared: Shared | None = None
+) -> Iterator[Run]:
+    settings, auto, dataset, backbone, fingerprints, data = prepared
     with contextlib.ExitStack() as holding:
-        claimed = folder.claim(settings, of_data, backbone.fingerprint)
-        hosts.on_first(lambda: holding.enter_context(claimed))
-        yield Started(dataset, data(), backbone, Trainer(folder))
+        if folder:
+            hosts.on_first(
+                lambda: holding.enter_context(folder.claim(settings, auto, fingerprints))
+            )
+        try:
+            yield Run(settings, dataset, data(), backbone, folder, Trainer(folder), shared)
+        except DivergedError as error:
+            if folder and hosts.is_first():
+                folder.note_divergence(error)
+            raise
 
 
 def _reads_files_once(settings: Settings, dataset: Dataset) -> bool:
@@ -127,7 +182,7 @@ def _announce(settings: Settings, dataset: Dataset) -> None:
     training = dataset.training
     _log.info(
         "%s on %s, seed %d: %s training and %s validation %s, %s",
-        METHODS[settings.method].title,
+        method_of(settings).title,
         title_of(settings.data),
         settings.seed,
         f"{len(training.train):,}",

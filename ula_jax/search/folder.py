@@ -8,7 +8,7 @@ from typing import Any
 import filelock
 
 from ula_jax.config import Settings
-from ula_jax.config.identity import deciding_fields
+from ula_jax.config.identity import deciding, fields_of
 from ula_jax.errors import UserError
 from ula_jax.report.spreadsheet import csv_text
 from ula_jax.runs.folder import RunFolder
@@ -36,10 +36,14 @@ class SweepFolder:
     def lock(self) -> filelock.BaseFileLock:
         return filelock.FileLock(self.path / ".sweep.lock")
 
-    def checked_plan(self, plan: Mapping[str, Any]) -> Mapping[str, Any]:
+    def earlier_choices(self) -> dict[str, Any]:
+        """What the config's open fields came to when the sweep was begun."""
+        return (self._files.read_json(_RECORD, _PLAN) or {"auto": {}})["auto"]
+
+    def checked_plan(self, plan: Mapping[str, Any], settings: Settings) -> Mapping[str, Any]:
         """The stored plan, which has to be of the same sweep, or `plan` in a new folder."""
         if stored := self._files.read_json(_RECORD, _PLAN):
-            old, new = _as_typed(stored), _as_typed(plan)
+            old, new = _as_typed(stored, settings), _as_typed(plan, settings)
             changes = [
                 f"{name} was {old.get(name, 'fixed')}, is now {new.get(name, 'fixed')}"
                 for name in old | new
@@ -58,9 +62,9 @@ class SweepFolder:
             )
         return plan
 
-    def begin(self, plan: Mapping[str, Any]) -> None:
+    def begin(self, plan: Mapping[str, Any], settings: Settings) -> None:
         with self.lock():
-            if self.checked_plan(plan) is plan:
+            if self.checked_plan(plan, settings) is plan:
                 self._files.write_json(_RECORD, plan)
         (self.path / "trials").mkdir(exist_ok=True)
 
@@ -82,8 +86,8 @@ class SweepFolder:
         return self._files.write_json(_RECORD, stored | outcome)
 
 
-def _as_typed(plan: Mapping[str, Any]) -> dict[str, Any]:
+def _as_typed(plan: Mapping[str, Any], like: Settings) -> dict[str, Any]:
     ranges = {f"search.{name}": text for name, text in plan["space"].items()}
     storage = "a database's URL" if plan["in_database"] else "not given"
     flags = {"--sampler": plan["sampler"], "--storage": storage}
-    return deciding_fields(Settings()) | plan["fields"] | ranges | flags
+    return deciding(fields_of(type(like)())) | plan["fields"] | ranges | flags

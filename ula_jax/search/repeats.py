@@ -12,6 +12,8 @@ from ula_jax.config.parsing import changed, config_of, settings_from
 from ula_jax.errors import UserError
 from ula_jax.report.summary import describe_selection, tested_models
 from ula_jax.runs.folder import RunFolder
+from ula_jax.runs.resolving import filled
+from ula_jax.runs.start import earlier_choices
 from ula_jax.storage.places import make_folder, place
 from ula_jax.training import hosts
 
@@ -30,6 +32,11 @@ def repeat(
     hosts.join(settings.hosts)
     if hosts.on_first((folder.path / "config.json").exists):
         raise UserError(f"{folder.path} holds a single run. Give --seeds another --workdir.")
+    hosts.on_first(
+        lambda: folder.read_json("seeds.json", ("seeds", "models"))
+    )  # Or it is not ours.
+    for seed in seeds:  # A new seed has to be like those that an earlier release ran.
+        settings = filled(settings, earlier_choices(RunFolder(folder.path / f"seed-{seed}")))
     runs = []
     for seed in seeds:
         own, path = config_of(changed(settings, {"seed": seed})), place(workdir) / f"seed-{seed}"
@@ -50,10 +57,9 @@ def _summary(over_seeds: Sequence[tuple[str, Mapping[str, Any]]]) -> dict[str, A
     figures = {
         name: _spread([model["test"][name] for _, model in over_seeds])
         for name in first["test"]
-        if name != "groups"
+        if not isinstance(first["test"][name], list)
     }
-    if "held_out" in first:
-        figures["held_out_accuracy"] = _spread([m["held_out"]["accuracy"] for _, m in over_seeds])
+    figures["held_out_accuracy"] = _spread([m["held_out"]["accuracy"] for _, m in over_seeds])
     return {"method": title, "selected_by": selected_by, "bias_labels": bias_labels, **figures}
 
 

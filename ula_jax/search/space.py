@@ -8,36 +8,43 @@ from typing import Any
 import optuna
 from ml_collections import ConfigDict
 
-from ula_jax import selection
 from ula_jax.config.parsing import changed, checked_range, search_ranges, settings_from
 from ula_jax.config.ranges import Span
 from ula_jax.config.settings import Settings
 from ula_jax.errors import UserError
-from ula_jax.methods import METHODS
-from ula_jax.runs.preflight import check_settings
+from ula_jax.methods import method_of
+from ula_jax.runs.preflight import check_settings, has_effect
+from ula_jax.runs.resolving import resolved
 
 _log = logging.getLogger(__name__)
 SAMPLERS = {"random": optuna.samplers.RandomSampler, "tpe": optuna.samplers.TPESampler}
 Space = Mapping[str, tuple[Span, ...]]
 
 
-def space_of(config: ConfigDict) -> Space:
-    """The method's own ranges, with those of the config's `search` section laid over them."""
-    settings = settings_from(config)
-    if settings.method == "ula_plus" and settings.finetune.reuses_features:
+def space_of(config: ConfigDict, earlier: Mapping[str, Any] | None = None) -> Space:
+    """The method's own ranges, with those of the config's `search` section laid over them.
+
+    `earlier` has what the config's open fields came to when the sweep was begun.
+    """
+    settings = resolved(settings_from(config), earlier or {})
+    if not has_effect(settings, "finetune.learning_rate"):
         raise UserError(
-            "On a frozen backbone, ula_plus does its own search, and leaves a sweep nothing. Use "
-            "`ula train`, or sweep another method, as with --config.method=ula."
+            f"On a frozen backbone, {settings.method} does its own search, and leaves a sweep "
+            "nothing. Use `ula train`, or sweep another method, as with --config.method=ula."
         )
     rate = settings.finetune.learning_rate
     texts = {
         "finetune.learning_rate": f"log {rate / 10:g} to {rate * 10:g}",
         "finetune.weight_decay": "0 or log 0.0001 to 0.3",
-        **METHODS[settings.method].space(settings),
+        **method_of(settings).space(settings),
         **search_ranges(config),
     }
-    space = {name: spans for name, text in texts.items() if (spans := checked_range(name, text))}
-    for name in [name for name in space if not _is_read(settings, name)]:
+    space = {
+        name: spans
+        for name, text in texts.items()
+        if (spans := checked_range(name, text, settings))
+    }
+    for name in [name for name in space if not has_effect(settings, name)]:
         _log.warning("Warning: %s has no effect on this method, and is not searched.", name)
         del space[name]
     if not space:
@@ -76,14 +83,6 @@ def _draw(trial: optuna.Trial, name: str, spans: tuple[Span, ...]) -> Any:
         return trial.suggest_int(name, span.low, span.high, log=span.log)
     value = trial.suggest_float(name, span.low, span.high, log=span.log)
     return min(max(float(f"{value:.3g}"), span.low), span.high)  # Short enough to type.
-
-
-def _is_read(settings: Settings, name: str) -> bool:
-    if name.startswith(("pretrain.", "probe.")):
-        return selection.needs_pretraining(settings)
-    by_rule = ("early.",) if "early_cells" in selection.all_rules(settings) else ()
-    by_some = tuple(start for method in METHODS.values() for start in method.reads)
-    return name.startswith(METHODS[settings.method].reads + by_rule) or not name.startswith(by_some)
 
 
 def _check_values(settings: Settings, space: Space) -> None:

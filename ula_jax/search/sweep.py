@@ -18,6 +18,7 @@ from ula_jax.config.settings import HostSettings, Settings
 from ula_jax.data.sources import title_of
 from ula_jax.errors import UserError
 from ula_jax.runs.folder import default_workdir
+from ula_jax.runs.resolving import filled
 from ula_jax.runs.reuse import Shared
 from ula_jax.runs.start import checked_settings, prepare
 from ula_jax.search.folder import SweepFolder
@@ -50,14 +51,18 @@ def sweep(
         shared: where pretraining is kept, as for `pipeline.run`. The default is in `workdir`.
     """
     _check(settings_from(config), trials, sampler)
-    folder, space, settings = SweepFolder(workdir), space_of(config), checked_settings(config, None)
+    folder, asked = SweepFolder(workdir), checked_settings(config, None)
     shared, url = Path(shared or folder.pretraining), storage_url(storage, folder.path)
-    plan = folder.checked_plan(_plan(settings, space, sampler) | {"in_database": bool(storage)})
-    prepared = prepare(settings, None)
+    space, prepared = (
+        space_of(config, earlier := folder.earlier_choices()),
+        prepare(asked, earlier, None),
+    )
+    settings, beside = prepared.settings, {"in_database": bool(storage), "auto": prepared.auto}
+    plan = folder.checked_plan(_plan(settings, space, sampler) | beside, settings)
     folder.path.mkdir(parents=True, exist_ok=True)
     with opened(url, plan["study"]) as study:
-        worker = Worker(study, settings, prepared, folder, Shared(shared))
-        folder.begin(plan)
+        worker = Worker(study, prepared, folder, Shared(shared))
+        folder.begin(plan, settings)
         _log.info("The sweep %s, of %d trials, searches:", plan["study"], trials)
         for name, text in plan["space"].items():
             _log.info("  %s: %s", name, text)
@@ -86,7 +91,7 @@ def repeat_winner(
 ) -> dict[str, Any]:
     """`repeat` for the winner in `record`, which `sweep` returned."""
     settings, best, folder = settings_from(config), record["trials"][0], SweepFolder(workdir)
-    winner = config_of(changed(settings, best["fields"]))
+    winner = config_of(changed(filled(settings, record["auto"]), best["fields"]))
     with folder.lock():
         path = folder.path / "repeats" / folder.trial(best["trial"]).name
         return repeat(winner, path, seeds, finished={settings.seed: record["results"]})
@@ -94,8 +99,14 @@ def repeat_winner(
 
 def default_folder(config: ConfigDict, sampler: str) -> Path:
     """A folder that the same sweep finds again."""
-    search = short_hash([space_as_text(space_of(config)), sampler])
-    return Path(f"{default_workdir(settings_from(config))}-sweep-{search}")
+
+    def ending(settings: Settings) -> str:
+        space = space_of(
+            ConfigDict(config_of(settings).to_dict() | {"search": config.get("search", {})})
+        )
+        return f"-sweep-{short_hash([space_as_text(space), sampler])}"
+
+    return default_workdir(settings_from(config), ending)
 
 
 def _check(settings: Settings, trials: int, sampler: str) -> None:

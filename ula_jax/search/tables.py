@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ula_jax.report.summary import RULE_NAMES, aligned
+from ula_jax.report.summary import aligned
+from ula_jax.selection import RULES
 
 _SHOWN = 10
 _FIGURES = {
@@ -25,7 +26,7 @@ def render_ranking(record: Mapping[str, Any]) -> str:
     header = ("trial", "score", "epoch", *(name.removeprefix("finetune.") for name in names))
     diverged = len(record["trials"]) - len(scored)
     caption = (
-        f"The best {len(rows)} of {len(record['trials'])} trials, by {RULE_NAMES[record['rule']]} "
+        f"The best {len(rows)} of {len(record['trials'])} trials, by {RULES[record['rule']].title} "
         f"on validation data{f' ({diverged} diverged)' if diverged else ''}"
     )
     return "\n".join([caption, *aligned([header, *rows], ">" * len(header))])

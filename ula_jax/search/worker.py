@@ -9,17 +9,16 @@ import numpy as np
 import optuna
 from optuna.trial import TrialState
 
-from ula_jax import selection
+from ula_jax import pipeline, selection
 from ula_jax.config.parsing import changed
 from ula_jax.config.settings import Settings
 from ula_jax.errors import DivergedError, UserError
-from ula_jax.fitting import Fitting
 from ula_jax.runs.folder import RunFolder
+from ula_jax.runs.resolving import resolved
 from ula_jax.runs.reuse import Shared
 from ula_jax.runs.start import Prepared, claim
 from ula_jax.search.folder import SweepFolder
 from ula_jax.selection import Judge
-from ula_jax.training.keeper import best_record
 
 _log = logging.getLogger(__name__)
 
@@ -42,21 +41,16 @@ class Worker:
     """One process's part in a study. It refuses a study that was started on other data."""
 
     def __init__(
-        self,
-        study: optuna.Study,
-        settings: Settings,
-        prepared: Prepared,
-        folder: SweepFolder,
-        shared: Shared,
+        self, study: optuna.Study, prepared: Prepared, folder: SweepFolder, shared: Shared
     ) -> None:
-        self._study, self._settings, self._prepared = study, settings, prepared
-        self._folder, self._shared = folder, shared
+        self._study, self._prepared, self._folder, self._shared = study, prepared, folder, shared
         self._reference: Judge | None = None
-        origin = [prepared.data_fingerprint, prepared.backbone.fingerprint]
-        if self._agreed("origin", origin) != origin:
+        origin = [prepared.fingerprints[what] for what in ("data", "model")]
+        code = prepared.fingerprints["method"]
+        if self._agreed("origin", origin) != origin or self._agreed("code", code) != code:
             raise UserError(
-                f"The sweep {study.study_name} was started on other data or other first weights. "
-                "Give it that data, or use another --workdir and, if you gave one, --storage."
+                f"The sweep {study.study_name} was started on other data, first weights or code. "
+                "Give it those, or use another --workdir and, if you gave one, --storage."
             )
 
     def run(self, trial: optuna.Trial, fields: dict[str, Any]) -> None:
@@ -64,24 +58,24 @@ class Worker:
         listed = ", ".join(f"{name}={value}" for name, value in fields.items())
         _log.info("\nTrial %d: %s", trial.number, listed)
         trial.set_user_attr("fields", fields)
-        began, settings = time.perf_counter(), changed(self._settings, fields)
+        began, settings = (
+            time.perf_counter(),
+            resolved(changed(self._prepared.settings, fields), {}),
+        )
         folder = RunFolder(self._folder.trial(trial.number))
         try:
-            with claim(self._prepared, settings, folder) as started:
-                fitted = Fitting(started, settings, self._shared).fit()
-                predicted = fitted.validation_predictions()
+            with claim(self._prepared._replace(settings=settings), folder, self._shared) as run:
+                chosen, *others = pipeline.train(run).selected
         except DivergedError:
             _log.info("Trial %d diverged", trial.number)
             self._study.tell(trial, state=TrialState.FAIL, skip_if_finished=True)
             return
-        stage, record = fitted.stage, fitted.outcome.record
-        history = started.trainer.histories[stage.name]
-        others = {name: best_record(history, name)[name] for name in stage.also_select_by}
-        own = {"epoch": record["epoch"], "own_score": record[str(stage.select_by)], **others}
+        own = {"epoch": chosen.epoch, "own_score": chosen.score}
+        own |= {other.metric: other.score for other in others}
         trial.set_user_attr("run", own | {"seconds": round(time.perf_counter() - began, 1)})
         # Another machine's rounding gives another proxy, so all use the one in the study.
         columns = np.array(self._agreed("reference", self._reference.columns.tolist()), np.int32)
-        score = self._reference._replace(columns=columns).score(predicted)
+        score = self._reference._replace(columns=columns).score(chosen.predictions[-len(columns) :])
         self._study.tell(trial, score, skip_if_finished=True)
         _log.info("Trial %d scores %.1f%%", trial.number, 100 * score)
 
@@ -90,10 +84,11 @@ class Worker:
         path = self._folder.path
         with (
             filelock.FileLock(path / ".reference.lock"),
-            claim(self._prepared, self._settings, RunFolder(path / "reference")) as started,
+            claim(self._prepared, RunFolder(path / "reference"), self._shared) as run,
         ):
-            fitting = Fitting(started, self._settings, self._shared)
-            judge = fitting.judge(ranking_rule(self._settings))
+            rule = ranking_rule(run.settings)
+            starts = pipeline.pretrain(run, selection.RULES[rule].probes)
+            judge = selection.judge(rule, *starts, run.dataset.bias_labels)
         self._agreed("reference", judge.columns.tolist())
         return judge
 

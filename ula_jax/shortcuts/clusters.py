@@ -5,9 +5,9 @@ import warnings
 import numpy as np
 from scipy.cluster.vq import kmeans2, vq
 
-from ula_jax.shortcuts.heads import Recipe, Task, fit, scaling_of
+from ula_jax.shortcuts.heads import Task, batches, fit, plain_recipe, scaling_of
 
-_PROBE = Recipe(penalty=0.01)
+_PENALTY = 0.01
 _ROUNDS, _MOST_FITTED = 30, 50_000
 
 
@@ -15,11 +15,11 @@ def probe_logits(
     features: np.ndarray, labels: np.ndarray, classes: int, rng: np.random.Generator
 ) -> np.ndarray:
     """A linear probe's logits for all `features`. It learns from the first, which have `labels`."""
-    taught, no_guess = features[: len(labels)], np.zeros_like(labels)
-    no_offsets, no_fold = np.zeros((classes, 1), np.float32), np.ones_like(labels)
-    task = Task(taught, scaling_of(taught), labels, no_fold, no_guess, no_offsets)
-    kernel, bias = fit(task, [_PROBE], 1, rng)
-    return features @ np.asarray(kernel)[:, 0, 0] + np.asarray(bias)[0, 0]
+    taught = features[: len(labels)]
+    task = Task(taught, scaling_of(taught), labels, np.ones_like(labels))
+    recipe = plain_recipe(_PENALTY, len(labels), classes)
+    kernel, bias = fit(task, [recipe], 1, batches(len(labels), rng))
+    return features @ kernel[:, 0, 0] + bias[0, 0]
 
 
 def cluster(

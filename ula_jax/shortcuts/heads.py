@@ -1,5 +1,6 @@
 """Fits many linear heads as one matrix: a head for each recipe and each fold."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -8,9 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from ula_jax.training import hosts
-from ula_jax.training.schedules import cosine
-
 BATCH_SIZE = 256
 _LEAST_STEPS, _LEAST_PASSES = 400, 5
 _KERNEL_RATE, _BIAS_RATE = 0.25, 0.05
@@ -18,11 +16,12 @@ _ADAM = optax.scale_by_adam(b2=0.99)
 
 
 class Recipe(NamedTuple):
-    """With p = p(class | guess), the loss is CE(logits + eta log p) / p^power + penalty |W|²/2K."""
+    """The loss is the mean of weights · CE(logits + offsets[:, bias]), plus penalty · |W|² / 2K."""
 
     penalty: float
-    eta: float = 0.0
-    power: float = 0.0
+    offsets: np.ndarray  # [K, L]
+    bias: np.ndarray  # [N]
+    weights: np.ndarray  # [N]
 
 
 class Scaling(NamedTuple):
@@ -37,18 +36,15 @@ class Task(NamedTuple):
     scaling: Scaling
     labels: np.ndarray  # [N]
     folds: np.ndarray  # [N]
-    guesses: np.ndarray  # [N], of a proxy
-    log_prior: np.ndarray  # [K, L], log p(class | guess)
 
 
 class Heads(NamedTuple):
-    kernel: jax.Array  # [D, folds, recipes, K]
-    bias: jax.Array  # [folds, recipes, K]
+    kernel: np.ndarray  # [D, folds, recipes, K]
+    bias: np.ndarray  # [folds, recipes, K]
 
 
-class Fitting(NamedTuple):
-    heads: Heads  # For scaled features.
-    adam: optax.ScaleByAdamState
+def plain_recipe(penalty: float, count: int, classes: int) -> Recipe:
+    return Recipe(penalty, np.zeros((classes, 1)), np.zeros(count, np.int32), np.ones(count))
 
 
 def scaling_of(features: np.ndarray, *, each: bool = True) -> Scaling:
@@ -68,16 +64,23 @@ def steps_for(count: int) -> int:
     return max(_LEAST_STEPS, _LEAST_PASSES * count // BATCH_SIZE)
 
 
-def fit(task: Task, recipes: list[Recipe], folds: int, rng: np.random.Generator) -> Heads:
-    """The heads, for the features as they are."""
-    count = len(task.labels)
-    drawn = steps_for(count) * BATCH_SIZE
-    plan = np.concatenate([rng.permutation(count) for _ in range(-(-drawn // count))])[:drawn]
-    table, mean_weights = np.array(recipes, np.float32), mean_weight(task, recipes)
-    arguments = task, table, mean_weights, plan.reshape(-1, BATCH_SIZE), folds
-    # On one device: these steps take less time than sharing their gradients would.
-    like = jax.eval_shape(lambda: start(task, folds, len(recipes)).heads)
-    return hosts.arrays_from_first(lambda: jax.device_get(_fit(*arguments)), like)
+def batches(count: int, rng: np.random.Generator, steps: int = 0) -> np.ndarray:
+    """[steps, BATCH_SIZE] rows, in shuffled passes."""
+    drawn = (steps or steps_for(count)) * BATCH_SIZE
+    passes = [rng.permutation(count) for _ in range(-(-drawn // count))]
+    return np.concatenate(passes)[:drawn].reshape(-1, BATCH_SIZE)
+
+
+def fit(task: Task, recipes: Sequence[Recipe], folds: int, plan: np.ndarray) -> Heads:
+    """The heads after a step of Adam on each row of `plan`, for the features as they are."""
+    width = max(recipe.offsets.shape[1] for recipe in recipes)
+    stacked = (
+        np.array([each.penalty for each in recipes], np.float32),
+        np.array([np.pad(r.offsets.T, ((0, width - len(r.offsets.T)), (0, 0))) for r in recipes], "f4"),
+        np.stack([each.bias for each in recipes], axis=1, dtype=np.int32),
+        np.stack([each.weights / each.weights.mean() for each in recipes], axis=1, dtype=np.float32),
+    )
+    return Heads(*jax.device_get(_fit(task, *stacked, plan, folds)))
 
 
 def held_out_logits(task: Task, heads: Heads, recipe: int) -> np.ndarray:
@@ -89,64 +92,35 @@ def held_out_logits(task: Task, heads: Heads, recipe: int) -> np.ndarray:
     return logits
 
 
-def mean_weight(task: Task, recipes: list[Recipe]) -> np.ndarray:
-    log_chances = task.log_prior[task.labels, task.guesses]
-    return np.array([np.exp(-recipe.power * log_chances).mean() for recipe in recipes], np.float32)
-
-
-def start(task: Task, folds: int, recipes: int) -> Fitting:
-    shape = folds, recipes, len(task.log_prior)
-    heads = Heads(jnp.zeros((task.features.shape[1], *shape)), jnp.zeros(shape))
-    return Fitting(heads, _ADAM.init(heads))
-
-
-def descend(
-    fitting: Fitting,
-    task: Task,
-    recipes: jax.Array,
-    mean_weights: jax.Array,
-    rows: jax.Array,
-    steps: int,
-) -> tuple[Fitting, tuple[jax.Array, jax.Array]]:
-    """A step of Adam on `rows`. Also returns the heads' mean loss and accuracy before it."""
-    (penalty, eta, power), (width, folds, _, classes) = recipes.T, fitting.heads.kernel.shape
-    inputs = (task.features[rows] - task.scaling.centre) / task.scaling.spread
-    offsets, targets = (
-        task.log_prior.T[task.guesses[rows]],
-        jax.nn.one_hot(task.labels[rows], classes),
-    )
-    weights = jnp.exp(-power * (offsets * targets).sum(axis=1, keepdims=True)) / mean_weights
-    taught = task.folds[rows, None] != jnp.arange(folds)
-    shares = (taught / jnp.maximum(taught.sum(axis=0), 1))[:, :, None] * weights[:, None]
-
-    def total(heads: Heads) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        logits = jnp.tensordot(inputs, heads.kernel, 1) + heads.bias
-        adjusted = logits + eta[:, None] * offsets[:, None, None]
-        losses = (shares * optax.softmax_cross_entropy(adjusted, targets[:, None, None])).sum(0)
-        decay = (penalty[:, None] * heads.kernel**2).sum() / (2 * classes)
-        correct = logits.argmax(axis=-1) == task.labels[rows, None, None]
-        return losses.sum() + decay, (losses.mean(), correct.mean())
-
-    grads, metrics = jax.grad(total, has_aux=True)(fitting.heads)
-    directions, adam = _ADAM.update(grads, fitting.adam)
-    rate = cosine(fitting.adam.count, steps, 1.0, 0.0)
-    kernel = fitting.heads.kernel - rate * _KERNEL_RATE / width**0.5 * directions.kernel
-    return Fitting(
-        Heads(kernel, fitting.heads.bias - rate * _BIAS_RATE * directions.bias), adam
-    ), metrics
-
-
-def unscaled(heads: Heads, scaling: Scaling) -> Heads:
-    kernel = heads.kernel / scaling.spread[:, None, None, None]
-    return Heads(kernel, heads.bias - jnp.tensordot(scaling.centre, kernel, 1, precision="highest"))
-
-
 @partial(jax.jit, static_argnames="folds")
 def _fit(
-    task: Task, recipes: jax.Array, mean_weights: jax.Array, plan: jax.Array, folds: int
-) -> Heads:
-    def step(fitting: Fitting, rows: jax.Array) -> tuple[Fitting, None]:
-        return descend(fitting, task, recipes, mean_weights, rows, len(plan))[0], None
+    task: Task,
+    penalties: jax.Array,
+    offsets: jax.Array,
+    bias: jax.Array,
+    weights: jax.Array,
+    plan: jax.Array,
+    folds: int,
+) -> tuple[jax.Array, jax.Array]:
+    (recipes, _, classes), width = offsets.shape, task.features.shape[1]
 
-    fitted, _ = jax.lax.scan(step, start(task, folds, len(recipes)), plan)
-    return unscaled(fitted.heads, task.scaling)
+    def step(carry: tuple, rows: jax.Array) -> tuple[tuple, None]:
+        (kernel, intercept), adam = carry
+        inputs = (task.features[rows] - task.scaling.centre) / task.scaling.spread
+        taught = task.folds[rows, None] != jnp.arange(folds)
+        shares = (taught / jnp.maximum(taught.sum(axis=0), 1))[:, :, None] * weights[rows, None]
+        adjustments = offsets[jnp.arange(recipes), bias[rows]][:, None]
+        chances = jax.nn.softmax(jnp.tensordot(inputs, kernel, 1) + intercept + adjustments)
+        targets = jax.nn.one_hot(task.labels[rows], classes)[:, None, None]
+        errors = shares[..., None] * (chances - targets)
+        decay = penalties[:, None] * kernel / classes
+        grads = jnp.tensordot(inputs.T, errors, 1) + decay, errors.sum(axis=0)
+        rate = (1 + jnp.cos(jnp.pi * adam.count / len(plan))) / 2
+        (to_kernel, to_intercept), adam = _ADAM.update(grads, adam)
+        kernel -= rate * _KERNEL_RATE / width**0.5 * to_kernel
+        return ((kernel, intercept - rate * _BIAS_RATE * to_intercept), adam), None
+
+    zeros = jnp.zeros((width, folds, recipes, classes)), jnp.zeros((folds, recipes, classes))
+    ((kernel, intercept), _), _ = jax.lax.scan(step, (zeros, _ADAM.init(zeros)), plan)
+    kernel /= task.scaling.spread[:, None, None, None]
+    return kernel, intercept - jnp.tensordot(task.scaling.centre, kernel, 1, precision="highest")

@@ -46,6 +46,13 @@ def write_whole(path: Place, content: bytes) -> None:
         partial.replace(path)
 
 
+def remove_file(path: Place) -> None:
+    if isinstance(path, Path):
+        path.unlink(missing_ok=True)
+    elif path.is_file():
+        path.delete([""])
+
+
 def make_folder(folder: Place) -> None:
     if isinstance(folder, Path):
         folder.mkdir(parents=True, exist_ok=True)

@@ -63,7 +63,7 @@ class EpochRunner:
         """The rest of the epoch, a spell at a time. Each position consumes the one before."""
         stage, objective, state = self._stage, self._objective, start.state
         plan, keys = replicate(
-            _plan_epoch(stage.key, epoch, self._examples, stage.batch_size, stage.sampling)
+            plan_epoch(stage.key, epoch, self._examples, stage.batch_size, stage.sampling)
         )
         names = objective.metric_names
         totals = replicate({name: np.array(start.totals.get(name, 0), "f4") for name in names})
@@ -83,7 +83,7 @@ class EpochRunner:
 
 
 @partial(jax.jit, static_argnames=("num_examples", "batch_size"))
-def _plan_epoch(
+def plan_epoch(
     key: jax.Array,
     epoch: int,
     num_examples: int,

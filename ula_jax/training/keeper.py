@@ -34,8 +34,7 @@ def best_record(history: History, metric: str) -> dict[str, Any]:
 
 def chosen_record(stage: Stage, history: History) -> dict[str, Any]:
     """The stage's result: its best epoch, or its last if it selects none."""
-    metric = None if stage.keep_last else stage.select_by
-    return best_record(history, metric) if metric else history[-1]
+    return best_record(history, stage.select_by) if stage.select_by else history[-1]
 
 
 class Keeper:
@@ -81,7 +80,7 @@ class Keeper:
         stage, history = self._stage, self.history
         if not history:
             return set()
-        chosen = [chosen_record(stage, history)] if stage.select_by and not stage.keep_last else []
+        chosen = [chosen_record(stage, history)] if stage.select_by else []
         others = [best_record(history, metric) for metric in stage.also_select_by]
         return {record["epoch"] for record in chosen + others}
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ula_jax.errors import DivergedError, Preempted
-from ula_jax.runs.folder import RunFolder
 from ula_jax.training.checkpoints import History, Midway
 from ula_jax.training.epoch import EpochRunner, Position
-from ula_jax.training.keeper import Keeper, chosen_record
+from ula_jax.training.keeper import Keeper, Store, chosen_record
 from ula_jax.training.mesh import replicate
 from ula_jax.training.progress import Progress
 from ula_jax.training.stage import Params, Stage
@@ -34,20 +34,29 @@ class Outcome(NamedTuple):
 
     params: Params
     record: dict[str, Any]
-    stats: Any = None
-    state_at: Callable[[int], Any] = dict[int, Any]().__getitem__
+    stats: Any
+    state_at: Callable[[int], Any]
 
 
 class Trainer:
-    """Runs the stages of one run, each from wherever its checkpoints say that it stopped."""
+    """Runs each stage of one run once, from wherever its checkpoints say that it stopped.
 
-    def __init__(self, folder: RunFolder) -> None:
-        self.folder = folder
+    Without a `store`, the states stay in memory.
+    """
+
+    def __init__(self, store: Store | None) -> None:
+        self._store = store
+        self._outcomes: dict[str, Outcome] = {}
         self.histories: dict[str, History] = {}
         self.seconds_resumed = 0.0
 
     def run(self, stage: Stage) -> Outcome:
-        keeper = Keeper(self.folder, stage, self.records)
+        if stage.name not in self._outcomes:
+            self._outcomes[stage.name] = self._run(stage)
+        return self._outcomes[stage.name]
+
+    def _run(self, stage: Stage) -> Outcome:
+        keeper = Keeper(self._store, stage, self.records) if self._store else _InMemory()
         history = self.histories[stage.name] = keeper.history
         midway = keeper.midway or Midway(0, {}, 0.0)
         self.seconds_resumed += midway.seconds + sum(record["seconds"] for record in history)
@@ -73,7 +82,29 @@ class Trainer:
         return list(itertools.chain(*self.histories.values()))
 
 
-def _train(stage: Stage, position: Position, seconds_spent: float, keeper: Keeper) -> None:
+class _InMemory:
+    """A `Keeper` that writes nothing. It holds every epoch, which suits a head alone."""
+
+    midway = None
+
+    def __init__(self) -> None:
+        self.history: History = []
+        self._states: list[Any] = []
+
+    def state(self, epoch: int, steps: int = 0) -> Any:
+        return replicate(self._states[epoch - 1])
+
+    def end_epoch(self, state: Any, record: dict[str, Any]) -> None:
+        self.history.append(record)
+        self._states.append(jax.tree.map(np.array, state))
+
+    def interrupt(self, state: Any, midway: Midway) -> None:
+        """There is nowhere to save it."""
+
+
+def _train(
+    stage: Stage, position: Position, seconds_spent: float, keeper: Keeper | _InMemory
+) -> None:
     runner, began = EpochRunner(stage), time.perf_counter() - seconds_spent
     with Progress(stage, len(keeper.history)) as progress:
         for epoch in range(len(keeper.history) + 1, stage.epochs + 1):
@@ -107,5 +138,6 @@ def _all_finite(params: Params) -> jax.Array:
 def _diverged(stage: Stage, epoch: int, loss: float) -> DivergedError:
     return DivergedError(
         f"Training diverged in {stage.name} epoch {epoch} (mean loss {loss:.3g}), which was not "
-        f"saved. Lower {stage.section or stage.name}.learning_rate, and use a new --workdir."
+        f"saved. Lower {stage.section or stage.name}.learning_rate.",
+        stage.name,
     )

@@ -1,7 +1,7 @@
 """What the loop needs to know about a stage of training."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Protocol
 
@@ -47,11 +47,11 @@ class Stage:
             or None for the last epoch.
         keep_every: also keep the checkpoint of every so many epochs.
         fused: whether many steps may run in one device call, if nothing is streamed.
-        keep_last: the last epoch is the result, and `select_by` only names its score.
         also_select_by: further metrics, whose highest epochs are kept too.
         predict: a classifier's classes for a split, given a state.
         sampling: each example's weight, if batches are drawn by weight and with replacement.
         section: the config section with its rate, if that is not `name`.
+        details: figures for results.json, such as the size of an error set.
     """
 
     name: str
@@ -65,11 +65,11 @@ class Stage:
     select_by: str | None = None
     keep_every: int | None = None
     fused: bool = True
-    keep_last: bool = False
     also_select_by: tuple[str, ...] = ()
     predict: Callable[[Any, SplitName], Any] = _is_no_classifier
     sampling: jax.Array | None = None
     section: str | None = None
+    details: Mapping[str, Any] | None = None
 
 
 def stage_keys(seed: int, name: str) -> tuple[jax.Array, jax.Array]:

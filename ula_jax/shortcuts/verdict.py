@@ -1,8 +1,10 @@
 """Says in plain words what the evidence shows, and no more."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from ula_jax.report.observations import Verdict
+from ula_jax.shortcuts.finding import Finding, Kind
 from ula_jax.shortcuts.findings import (
     LEAST_CONTRADICTING_SHARE,
     LEAST_FIRM_CONTRADICTIONS,
@@ -20,8 +22,17 @@ _HEADS = {
 }
 
 
-def verdict_of_survey(findings: Findings, noun: str, *, trained: bool) -> Verdict:
+class Verdict(NamedTuple):
+    """A headline of one sentence, and a few more that give the grounds and what to do."""
+
+    kind: Kind
+    headline: str
+    details: tuple[str, ...]
+
+
+def verdict_of_finding(finding: Finding, noun: str, *, trained: bool) -> Verdict:
     """`noun` is the plural that names the examples."""
+    findings = Findings(*finding.figures["findings"])
     kind, examples, contradictions, gain, cost, head, _ = findings
     grounds = _explains(examples, contradictions, noun)
     if kind == "shortcut":

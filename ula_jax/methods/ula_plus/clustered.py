@@ -1,0 +1,60 @@
+"""uLA+ on a backbone that starts from nothing: clusters of a probe's logits are the bias."""
+
+import logging
+
+import jax
+import numpy as np
+
+from ula_jax.config.settings import Settings
+from ula_jax.errors import UserError
+from ula_jax.methods.method import PROBE, Inputs, Proxy
+from ula_jax.methods.ula_plus.settings import check_start, form
+from ula_jax.methods.ula_plus.tempered import BiasValues, tempered_finetuning
+from ula_jax.shortcuts.clusters import cluster, probe_logits
+from ula_jax.training import hosts
+
+_log = logging.getLogger(__name__)
+_FEW_CONTRADICTIONS = 30
+
+
+def clusters(inputs: Inputs) -> BiasValues:
+    settings, logits = inputs.settings, inputs.once(_probe).logits
+    size, per_class = len(inputs.data.train.labels), settings.plus.clusters
+    values = hosts.arrays_from_first(  # Another processor's rounding may move a border.
+        lambda: cluster(logits, size, per_class, np.random.default_rng(settings.seed)),
+        jax.ShapeDtypeStruct(logits.shape[:1], np.int32),
+    )
+    return BiasValues(values[:size], values[size:], max(per_class, 1) * inputs.data.num_classes)
+
+
+def _probe(inputs: Inputs) -> Proxy:
+    labels, rng = np.asarray(inputs.data.train.labels), np.random.default_rng(inputs.settings.seed)
+    features, classes = inputs.layers()[-1], inputs.data.num_classes
+    logits = hosts.arrays_from_first(
+        lambda: probe_logits(features, labels, classes, rng),
+        jax.ShapeDtypeStruct((len(features), classes), np.float32),
+    )
+    if (count := (logits[: len(labels)].argmax(axis=1) != labels).sum()) < _FEW_CONTRADICTIONS:
+        _log.warning(
+            "Warning: %d training examples contradict the proxy, which leaves little to learn "
+            "from. With --config.plus.proxy=search, uLA+ keeps ERM in such a case.",
+            count,
+        )
+    return Proxy(logits, PROBE)
+
+
+def _check(settings: Settings) -> None:
+    check_start(settings)
+    if settings.finetune.freeze_backbone:
+        raise UserError(
+            "plus.proxy=clusters needs a backbone that trains. Leave it out or, for images, add "
+            "--config.finetune.freeze_backbone=false."
+        )
+
+
+CLUSTERED = form(
+    proxy=lambda inputs: inputs.once(_probe),
+    final_stage=lambda inputs: tempered_finetuning(inputs, inputs.once(clusters)),
+    reads=("finetune.eta",),
+    check=_check,
+)

@@ -1,0 +1,38 @@
+"""The section `plus`, and what the three forms of uLA+ have in common."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated
+
+from ula_jax.config.settings import Fraction, Settings, between, one_of
+from ula_jax.errors import UserError
+from ula_jax.methods.method import Method
+
+
+@dataclass(frozen=True)
+class PlusSettings:
+    proxy: Annotated[str, one_of("auto", "search", "clusters")] = "auto"
+    clusters: Annotated[int, between(0, 20)] = 3
+    power: Fraction = 0.5
+    rotation: Annotated[float, between(0, 180)] = 12.0
+    zoom: Annotated[float, between(0, 0.5)] = 0.12
+    shift: Annotated[float, between(0, 0.5)] = 0.07
+    recipe: Annotated[int, between(0, 2)] = 0
+
+
+def check_start(settings: Settings) -> None:
+    if settings.finetune.start == "scratch":
+        raise UserError(
+            "finetune.start=scratch does not go with ula_plus, whose heads need the pretrained "
+            "features."
+        )
+
+
+form = partial(
+    Method,
+    title="uLA+",
+    pretrains=True,
+    uses_bias_labels=False,
+    settings={"plus": PlusSettings},
+    check=check_start,
+)

@@ -1,0 +1,56 @@
+"""Gives a method what it may see. Features and the finding are computed when first asked for."""
+
+import base64
+import functools
+import logging
+
+import numpy as np
+
+from ula_jax.features.extract import layer_outputs
+from ula_jax.methods.method import Inputs
+from ula_jax.models.forward import Weights
+from ula_jax.runs.start import Run
+from ula_jax.shortcuts.finding import Finding
+from ula_jax.shortcuts.search import find
+from ula_jax.training import hosts
+from ula_jax.training.mesh import replicate
+
+_log = logging.getLogger(__name__)
+
+
+def inputs_for(run: Run, weights: Weights, epoch: int | None) -> Inputs:
+    """`weights` are the backbone's after that `epoch` of pretraining, or before it."""
+    network, data, weights = run.backbone.network, run.data, replicate(weights)
+    known = run.shared.layers(run.folder, epoch) if run.shared and run.folder else []
+
+    def layers() -> list[np.ndarray]:
+        if not known:
+            with run.timing("features"):
+                splits = [data.train.inputs, data.validation.inputs]
+                known.extend(layer_outputs(network, weights, splits, data.framing))
+        return known
+
+    finding = functools.cache(lambda: _kept_finding(run, layers()))
+    return Inputs(run.settings, data, network, weights, run.trainer.run, layers, finding)
+
+
+def _kept_finding(run: Run, layers: list[np.ndarray]) -> Finding:
+    """The first host finds it, once: another processor's rounding might find another."""
+
+    def as_text() -> str:
+        compute = functools.partial(_find, run, layers)
+        return base64.b64encode(
+            (run.folder.finding(compute) if run.folder else compute()).to_bytes()
+        ).decode()
+
+    return Finding.from_bytes(base64.b64decode(hosts.on_first(as_text)))
+
+
+def _find(run: Run, layers: list[np.ndarray]) -> Finding:
+    data = run.dataset.training
+    _log.info("Looking for a shortcut")
+    with run.timing("search"):
+        refit = len(data.train) if run.settings.finetune.reuses_features else 0
+        return find(
+            layers, data.labels().astype(np.int32), data.num_classes, run.settings.seed, refit
+        )
