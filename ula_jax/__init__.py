@@ -1,7 +1,7 @@
 """Group-robust classification without bias labels.
 
 Importing the package loads JAX and nothing else, so these functions serve any JAX program.
-`fit` and `load` bring in the rest when they are first used. Whole runs are in `ula_jax.pipeline`.
+`find_shortcut`, `fit` and `load` bring in more when first used. docs/api.md lists what is public.
 """
 
 import importlib
@@ -13,6 +13,7 @@ from ula_jax.losses import info_nce, log_conditional, logit_adjusted_loss
 if TYPE_CHECKING:
     from ula_jax.embeddings import fit as fit
     from ula_jax.model import load as load
+    from ula_jax.shortcuts.finder import find_shortcut as find_shortcut
 
 __version__ = "0.1.0"
 
@@ -25,7 +26,11 @@ __all__ = [
     "soft_confusion",
 ]
 
-_LOADED_ON_USE = {"fit": "ula_jax.embeddings", "load": "ula_jax.model"}
+_LOADED_ON_USE = {
+    "find_shortcut": "ula_jax.shortcuts.finder",
+    "fit": "ula_jax.embeddings",
+    "load": "ula_jax.model",
+}
 
 
 def __getattr__(name: str) -> Any:

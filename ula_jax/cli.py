@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import logging
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -23,9 +24,15 @@ from ula_jax.training.hardware import keep_compiled_programs
 from ula_jax.training.hosts import is_about_a_lost_host
 
 _OVERRIDE = "--config."
+_FIELDS_OF_FLAGS = {
+    "skip_unreadable": "data.skip_unreadable",
+    "column": "data.columns",
+    "correct": "plus.correct",
+    "use_tags": "plus.use_tags",
+}
 _HOST_LOST = 75  # By convention, a failure that is worth another try.
 _RUN_USAGE = "%(prog)s [DATA] [--workdir=DIR] [--config=NAME_OR_FILE] [--config.FIELD=VALUE ...]"
-_DATA = "a folder of class folders, a CSV with path and label, or an .npz of embeddings"
+_DATA = "class folders, a table of images, or an .npz of embeddings"
 _TRAIN_EXAMPLES = """\
 examples:
   %(prog)s photos --workdir=runs/photos
@@ -60,6 +67,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         added.add_argument("run", metavar="RUN", type=place, help="the --workdir of `ula train`")
         return added
 
+    check = command("check", "show how your data is understood, in seconds and with no model")
+    check.add_argument("data", metavar="DATA", help=_DATA)
+    _describe_columns(check)
+    _describe_skipping(check)
     _describe_run(command("audit", "find and show the shortcut, without a final model"))
     _describe_train(command("train", "train a model on your data, or run a config"))
     _describe_sweep(command("sweep", "search a config's hyperparameters, and test the winner"))
@@ -69,11 +80,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     evaluate = command_on_run("evaluate", "test a trained model on labelled data")
     evaluate.add_argument("data", metavar="DATA", type=place, help=_DATA)
     _describe_reading(evaluate, "FILE.json")
+    _describe_columns(evaluate)
     evaluate.add_argument(
         "--baseline", action="store_true", help="test the run's plain ERM instead"
     )
     command_on_run("report", "write a run's report.html again")
-    export = command_on_run("export", "write a trained model for timm and for jax.export")
+    export = command_on_run("export", "write a trained model for ONNX, timm and jax.export")
     export.add_argument("--out", metavar="DIR", type=place, help="default: RUN/export")
     return _execute(parser, argv)
 
@@ -91,6 +103,10 @@ def _describe_train(parser: argparse.ArgumentParser) -> None:
     parser.description = "Train, select an epoch and test. The same command continues a run."
     parser.epilog, parser.formatter_class = _TRAIN_EXAMPLES, argparse.RawDescriptionHelpFormatter
     _describe_seeds(parser, "the run")
+    parser.add_argument("--correct", metavar="WHEN", help="auto (by the evidence), always or never")
+    parser.add_argument(
+        "--use-tags", action="store_true", help="train past the cue that a few `bias` values tag"
+    )
 
 
 def _describe_sweep(parser: argparse.ArgumentParser) -> None:
@@ -123,7 +139,13 @@ def _describe_run(parser: argparse.ArgumentParser) -> None:
         help=f"{', '.join(shipped_configs())}, a Python file, or a run; `own` goes with DATA",
     )
     parser.add_argument("--show-config", action="store_true", help="list every field, and stop")
+    _describe_columns(parser)
     _describe_skipping(parser)
+
+
+def _describe_columns(parser: argparse.ArgumentParser) -> None:
+    roles = "path, label, split, bias or group"
+    parser.add_argument("--column", metavar="ROLE=NAME", action="append", default=[], help=roles)
 
 
 def _describe_reading(parser: argparse.ArgumentParser, out: str) -> None:
@@ -141,9 +163,10 @@ def _execute(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int
     try:
         with _stopping_on_ctrl_c(), _logging_to_stderr():
             others, overrides = split_overrides(sys.argv[1:] if argv is None else argv)
+            others = _one_column_each(others)
             arguments, unknown = parser.parse_known_args(others)
             keep_compiled_programs()
-            if arguments.command in ("train", "audit", "sweep"):
+            if arguments.command in ("check", "train", "audit", "sweep"):
                 _run_config(arguments, overrides, unknown)
             else:
                 _use_run(arguments, overrides, unknown)
@@ -191,6 +214,17 @@ def split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     return others, overrides
 
 
+def _one_column_each(argv: Sequence[str]) -> list[str]:
+    """Lets `--column` take several roles, and still leaves a DATA that follows them alone."""
+    spelt: list[str] = []
+    for argument in argv:
+        follows_one = spelt[-2:-1] == ["--column"] or "".join(spelt[-1:]).startswith("--column=")
+        spelt += (
+            ["--column", argument] if follows_one and re.match(r"\w+=", argument) else [argument]
+        )
+    return spelt
+
+
 def _run_config(
     arguments: argparse.Namespace, overrides: dict[str, str], unknown: list[str]
 ) -> None:
@@ -201,17 +235,23 @@ def _run_config(
             f"Unknown argument {unknown[0]}. Set a field as in --config.seed=1; "
             "--show-config lists the fields."
         )
-    if not (arguments.data or arguments.config):
+    flags = vars(arguments)
+    if not (arguments.data or flags.get("config")):
         raise UserError("One of these is required: --config=NAME, or your DATA. See --help.")
     own = {"data.name": "own", "data.root": arguments.data} if arguments.data else {}
-    skipping = {"data.skip_unreadable": "true"} if arguments.skip_unreadable else {}
+    flags["column"] = "\n".join(flags["column"])
+    overrides = overrides | {
+        field: flags[flag] for flag, field in _FIELDS_OF_FLAGS.items() if flags.get(flag)
+    }
     ranges = _ranges(arguments.command, overrides)
-    config = load_config(arguments.config or "own", ranges | overrides | own | skipping)
+    config = load_config(flags.get("config") or "own", ranges | overrides | own)
     settings = settings_from(config)
-    options = {k: v for k, v in vars(arguments).items() if k in ("trials", "storage", "sampler")}
+    options = {
+        k: v for k, v in vars(arguments).items() if k in ("workdir", "trials", "storage", "sampler")
+    }
     if getattr(arguments, "seeds", None) is not None:
         options["seeds"] = parse_seeds(arguments.seeds, settings.seed)
-    if arguments.show_config:
+    if flags.get("show_config"):
         for name, value in fields_of(settings).items():
             print(f"{name} = {value!r}")
         if arguments.command == "sweep":
@@ -225,7 +265,7 @@ def _run_config(
     from ula_jax.runs.preflight import warn_of_idle_fields
 
     warn_of_idle_fields(settings, overrides)
-    getattr(commands, arguments.command)(config, arguments.workdir, **options)
+    getattr(commands, arguments.command)(config, **options)
 
 
 def _ranges(command: str, overrides: dict[str, str]) -> dict[str, str]:

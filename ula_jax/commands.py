@@ -11,10 +11,10 @@ from ml_collections import ConfigDict
 from ula_jax import pipeline
 from ula_jax.config import settings_from
 from ula_jax.data.mirror import as_url, own_copy
-from ula_jax.data.own import read_for_evaluation, read_for_prediction
+from ula_jax.data.own import describe, read_for_evaluation, read_for_prediction
 from ula_jax.errors import UserError
 from ula_jax.evaluation import scores
-from ula_jax.export import jax_artifact, timm_files
+from ula_jax.export import exported_files
 from ula_jax.model import load
 from ula_jax.report.spreadsheet import csv_text
 from ula_jax.report.summary import render_scores, render_summary, render_verdict
@@ -67,6 +67,11 @@ def audit(config: ConfigDict, workdir: str | None) -> None:
         print(f"\n{render_verdict(verdict)}\n\nOpen {place(folder) / 'report.html'}")
 
 
+def check(config: ConfigDict) -> None:
+    settings = settings_from(config)
+    print(describe(settings.data, settings.seed))
+
+
 def predict(run: Place, images: list[Place], out: Place | None, skip_unreadable: bool) -> None:
     model = load(run)
     _check_out(out, run, _is_predictions)
@@ -84,22 +89,29 @@ def predict(run: Place, images: list[Place], out: Place | None, skip_unreadable:
 
 
 def evaluate(
-    run: Place, data: Place, out: Place | None, skip_unreadable: bool, baseline: bool
+    run: Place,
+    data: Place,
+    out: Place | None,
+    skip_unreadable: bool,
+    baseline: bool,
+    column: list[str],
 ) -> None:
     model = load(run, baseline=baseline)
     _check_out(out, run, _is_scores)
-    trained_on = RunFolder(run).origin_in().fields["data.root"]
-    if model.results["test"]["accuracy"] is None and same_file(data, place(trained_on)):
+    fields = RunFolder(run).origin_in().fields
+    is_its_own = bool(fields["data.root"]) and same_file(data, place(fields["data.root"]))
+    if is_its_own and model.results["test"]["accuracy"] is None:
         _log.warning("The model was trained and selected on %s, so these figures flatter it.", data)
     test, bias_names = read_for_evaluation(
         own_copy(data),
         model.classes,
         model.input_shape,
+        columns="\n".join(column) or (fields.get("data.columns", "") if is_its_own else ""),
         skip_unreadable=skip_unreadable,
         skip_option=_SKIP,
     )
     result = scores(model.logits(test.examples.images).argmax(axis=1), test, len(model.classes))
-    _log.info("%s", render_scores(result))
+    _log.info("%s", "\n".join([render_scores(result), *result.get("notes", ())]))
     named = result | {"classes": model.classes, "bias_values": bias_names}
     _write(json.dumps(named, indent=2) + "\n", out)
 
@@ -112,12 +124,7 @@ def report(run: Place) -> None:
 
 def export(run: Place, out: Place | None) -> None:
     model, out = load(run), out or run / "export"
-    network, weights, shape = model.network, model.weights, model.input_shape
-    files = {
-        "model.jax": jax_artifact(network, weights, shape, model.framing),
-        "classes.json": json.dumps(model.classes, indent=2).encode(),
-    }
-    files |= timm_files(network, weights, model.classes, shape, model.framing) or {}
+    files = exported_files(model)
     # Only an earlier export may be replaced, and only if nothing of it would be left over.
     present = {name for name in {*files, *_EXPORTED} if (out / name).exists()}
     if present and not {"model.jax", "classes.json"} <= present <= files.keys():

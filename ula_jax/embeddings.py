@@ -18,6 +18,7 @@ def fit(
     split: Any = None,
     bias: Any = None,
     names: Any = None,
+    group: Any = None,
     seed: int = 0,
     workdir: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -26,10 +27,13 @@ def fit(
 
     Args:
         features: [N, D] numbers.
-        labels: [N] class names or numbers. The model knows them as text.
+        labels: [N] class names or numbers. The model predicts them as text, unlike
+            `ula_jax.sklearn.ULAClassifier`.
         split: [N] of "train", "validation" and "test". By default, a tenth is for validation.
-        bias: [N] true values of the shortcut, which serve only to group the test set.
+        bias: [N] true values of the shortcut, which group the test set. Training reads
+            them only with the setting `plus.use_tags`.
         names: [N] texts by which the report calls the rows.
+        group: [N] values, such as patients. Rows that share one stay in one fold.
         seed: fixes the validation split, the folds and the order of the batches.
         workdir: a folder in which to keep the run and its report. Without one, nothing is written.
         settings: other fields of the config `own`, by dotted name.
@@ -43,7 +47,14 @@ def fit(
     config = load_config("own", {"seed": seed, **(settings or {})})
     checked = settings_from(config)
     dataset = from_arrays(
-        features, labels, checked.data, checked.seed, split=split, bias=bias, names=names
+        features,
+        labels,
+        checked.data,
+        checked.seed,
+        split=split,
+        bias=bias,
+        names=names,
+        group=group,
     )
     warn_of_idle_fields(checked, settings or {})
     if workdir is None:

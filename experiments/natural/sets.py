@@ -45,7 +45,9 @@ def _styled(animals: str, styles: str) -> Pairing:
         return lambda columns: numbers[columns[column]]
 
     return Pairing(
-        "pacs", numbered("animal", ANIMALS, animals.split()), numbered("style", STYLES, styles.split())
+        "pacs",
+        numbered("animal", ANIMALS, animals.split()),
+        numbered("style", STYLES, styles.split()),
     )
 
 
@@ -88,11 +90,18 @@ def draw(pairing: Pairing, columns: Columns, agreement: float | None, seed: int)
 
     train = []
     for label in range(classes):
-        own = [np.flatnonzero((groups == label * classes + v) & (split < 2)) for v in range(classes)]
+        own = [
+            np.flatnonzero((groups == label * classes + v) & (split < 2)) for v in range(classes)
+        ]
         shares = np.full(classes, (1 - agreement) / (classes - 1) if agreement else 1 / classes)
         shares[label] = agreement or 1 / classes
-        size = min(_MOST_PER_CLASS, *(len(rows) / share for rows, share in zip(own, shares, strict=True)))
-        train += [rng.permutation(rows)[: round(size * share)] for rows, share in zip(own, shares, strict=True)]
+        size = min(
+            _MOST_PER_CLASS, *(len(rows) / share for rows, share in zip(own, shares, strict=True))
+        )
+        train += [
+            rng.permutation(rows)[: round(size * share)]
+            for rows, share in zip(own, shares, strict=True)
+        ]
     return Draw(np.sort(np.concatenate(train)), test, labels, cue)
 
 

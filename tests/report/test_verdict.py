@@ -1,8 +1,8 @@
 from types import SimpleNamespace
 
 import pytest
-
 from ula_jax.shortcuts.findings import Findings
+
 from ula_jax.shortcuts.verdict import verdict_of_finding
 
 

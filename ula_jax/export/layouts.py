@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ula_jax.data.types import Framing
-from ula_jax.models.dinov2 import PATCH, _bicubic
+from ula_jax.models.dinov2 import PATCH, bicubic
 
 
 def torch_layout(array: Any) -> np.ndarray:
@@ -23,7 +23,7 @@ def positions_for(params: Any, height: int, width: int) -> np.ndarray:
     """[1, tokens, D]: DINOv2's position embeddings, resized as it does for such an image."""
     first, stored = np.split(np.asarray(params["position_embeddings"])[0], [1])
     side = round(len(stored) ** 0.5)
-    down, across = _bicubic(side, height // PATCH), _bicubic(side, width // PATCH)
+    down, across = bicubic(side, height // PATCH), bicubic(side, width // PATCH)
     resized = np.einsum(
         "ra,cb,abd->rcd", down, across, stored.reshape(side, side, -1), optimize=True
     )

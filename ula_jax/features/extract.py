@@ -24,7 +24,7 @@ from ula_jax.training.mesh import keep_replicated, replicate, split_batch
 from ula_jax.training.overlap import overlapped
 from ula_jax.training.progress import counting
 
-_VERSION = 1  # Raise it with any change to what a built-in backbone or its summaries compute.
+_VERSION = 2  # Raise it with any change to what a built-in backbone or its summaries compute.
 # With more, a CPU's activations leave its cache, and the allocator maps fresh pages for each batch.
 _PIXELS_PER_CPU_BATCH = 4 * 224 * 224
 

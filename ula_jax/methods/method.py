@@ -11,6 +11,7 @@ from ula_jax.config.settings import Settings
 from ula_jax.data.types import BiasLabels
 from ula_jax.models.forward import Weights
 from ula_jax.shortcuts.finding import Finding, Head
+from ula_jax.shortcuts.noise import Noise
 from ula_jax.training.loop import Outcome
 from ula_jax.training.mesh import replicate
 from ula_jax.training.resident import ResidentData, Split
@@ -26,6 +27,7 @@ class Proxy(NamedTuple):
     logits: np.ndarray  # [N + M, K]
     description: str
     finding: Finding | None = None
+    noise: Noise | None = None
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Inputs:
             and otherwise from `model.weights`. Parameters of None stand for random ones.
         run: runs a preparatory stage.
         layers: gives that backbone's summaries and, last, its features: [N + M, D] each.
-        find: gives what the finder makes of those.
+        find: gives what the finder makes of those, with the keywords of `finder.find`.
         bias_labels: the true bias, for a method that declares `uses_bias_labels`.
         proxy: what the method's `proxy` gave.
     """
@@ -51,7 +53,7 @@ class Inputs:
     pretrained: Weights
     run: Callable[[Stage], Outcome]
     layers: Callable[[], list[np.ndarray]]
-    find: Callable[[], Finding]
+    find: Callable[..., Finding]
     bias_labels: BiasLabels | None = None
     proxy: Proxy | None = None
     _computed: dict[Callable[..., Any], Any] = field(default_factory=dict)
@@ -81,6 +83,7 @@ class Method:
         title: its name in tables.
         pretrains: whether it starts from the pretrained backbone.
         uses_bias_labels: whether its training gets the true bias.
+        needs_every_bias: whether it then needs that of every example.
         final_stage: trains a `Classifier` on the backbone, or gives a head that is fitted already.
         proxy: finds its stand-in for the bias, before `final_stage`.
         baseline_stage: the ERM that it is compared with, where that is on its own backbone.
@@ -110,3 +113,4 @@ class Method:
     recipe: Callable[[Settings], "Method"] | None = None
     final_backbone: Callable[[nn.Module], nn.Module] = lambda backbone: backbone
     trains_backbone: bool = False
+    needs_every_bias: bool = True

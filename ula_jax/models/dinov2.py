@@ -11,7 +11,7 @@ from ula_jax.models.normalization import standardize_pixels
 from ula_jax.models.summaries import sow_summary
 
 PATCH = 14
-_SUMMARIZED_BLOCKS = (1, 3, 6)
+_SUMMARIZED_BLOCKS = (1, 3, 6, 9, 11)
 _INITIAL = nn.initializers.normal(0.02)
 
 
@@ -77,7 +77,7 @@ class DINOv2(nn.Module):
         class_token = self.param("cls_token", _INITIAL, (1, 1, self.width))
         positions = self.param("position_embeddings", _INITIAL, (1, 1 + self.grid**2, self.width))
         stored = positions[0, 1:].reshape(self.grid, self.grid, self.width)
-        down, across = _bicubic(self.grid, rows), _bicubic(self.grid, columns)
+        down, across = bicubic(self.grid, rows), bicubic(self.grid, columns)
         tokens += jnp.einsum("ra,cb,abd->rcd", down, across, stored).reshape(-1, self.width)
         class_tokens = jnp.broadcast_to(class_token + positions[:, :1], (count, 1, self.width))
         tokens = jnp.concatenate([class_tokens, tokens], axis=1)
@@ -105,7 +105,7 @@ def _gelu(inputs: jax.Array) -> jax.Array:
     return 0.5 * inputs * (1 + jax.lax.erf(inputs * 0.5**0.5))
 
 
-def _bicubic(source: int, target: int) -> np.ndarray:
+def bicubic(source: int, target: int) -> np.ndarray:
     """[target, source]: PyTorch's bicubic resize, whose kernel and edges differ from JAX's."""
     centres = (np.arange(target) + 0.5) * source / target - 0.5
     taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)

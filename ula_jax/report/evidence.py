@@ -6,9 +6,10 @@ import numpy as np
 from scipy.special import expit
 
 from ula_jax.data.types import UNKNOWN_BIAS, Catalog, Dataset
-from ula_jax.data.wording import printable as encodable
+from ula_jax.data.wording import printable
 from ula_jax.report.observations import Observations
 from ula_jax.report.thumbnails import thumbnail
+from ula_jax.shortcuts.noise import Noise
 
 CELLS_HEADER = ("path", "split", "label", "proxy", "cell", "score")
 MAX_CELLS = 1000
@@ -35,11 +36,11 @@ def gather(dataset: Dataset, observations: Observations) -> dict[str, Any]:
     return {
         "verdict": {
             "kind": verdict.kind,
-            "headline": encodable(verdict.headline),
-            "details": list(map(encodable, verdict.details)),
+            "headline": printable(verdict.headline),
+            "details": list(map(printable, verdict.details)),
         },
-        "warnings": list(map(encodable, names.warnings)),
-        "classes": list(map(encodable, names.class_names)),
+        "warnings": list(map(printable, names.warnings)),
+        "classes": list(map(printable, names.class_names)),
         "examples": {"train": len(names.train), "validation": len(names.validation)},
         "proxy": _proxy(dataset, names, observations),
         "true_groups": _true_groups(dataset, names, observations),
@@ -68,6 +69,24 @@ def cell_rows(
         for row, label, guess, score in zip(
             order.tolist(), *(column[order].tolist() for column in columns), strict=True
         )
+    ]
+
+
+def suspect_rows(
+    dataset: Dataset, noise: Noise
+) -> tuple[tuple[str, ...], list[tuple[str | float, ...]]]:
+    """The header and rows of suspect_labels.csv, the most doubtful first."""
+    names, labels = dataset.names(), _labels(dataset)
+    paths, classes = [*names.train, *names.validation], names.class_names
+    rows = np.flatnonzero(noise.likelier != labels)
+    return ("path", "label", "likelier", "doubt"), [
+        (
+            paths[row],
+            classes[labels[row]],
+            classes[noise.likelier[row]],
+            round(float(noise.doubt[row]), 4),
+        )
+        for row in rows[np.argsort(-noise.doubt[rows], kind="stable")]
     ]
 
 
@@ -112,7 +131,7 @@ def _proxy(dataset: Dataset, names: Catalog, observations: Observations) -> dict
     if len(shown) > FULL_GALLERIES:
         shown = shown[np.argsort(-contradicting[shown, 0], kind="stable")[:MAX_GALLERIES]]
     return {
-        "description": encodable(observations.proxy),
+        "description": printable(observations.proxy),
         "models": list(observations.predictions),
         "explained": list(map(_counts, explained)),
         "contradicting": list(map(_counts, contradicting)),
@@ -146,7 +165,7 @@ def _true_groups(
         "groups": [
             {
                 "label": int(keys[group] // num_bias),
-                "bias": encodable(names.bias_names[keys[group] % num_bias]),
+                "bias": printable(names.bias_names[keys[group] % num_bias]),
                 **_counts(tallies[group]),
             }
             for group in worst[:MAX_CELLS]
@@ -203,10 +222,10 @@ def _example(
     images = getattr(dataset.training, split).images
     bias = getattr(dataset.bias_labels, split)[index]
     return {
-        "name": encodable(getattr(names, split)[index]),
+        "name": printable(getattr(names, split)[index]),
         "split": split,
         "guess": int(judged.guesses[row]),
         "score": round(float(expit(judged.log_odds[row])), 6),
-        "bias": None if bias == UNKNOWN_BIAS else encodable(names.bias_names[bias]),
+        "bias": None if bias == UNKNOWN_BIAS else printable(names.bias_names[bias]),
         "image": thumbnail(images[np.array([index])][0], width) if len(images.shape) == 4 else None,
     }

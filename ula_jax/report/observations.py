@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ula_jax.shortcuts.noise import Noise
 from ula_jax.shortcuts.verdict import Verdict
 
 
@@ -16,10 +17,12 @@ class Observations(NamedTuple):
         proxy_logits: [N + M, K], the proxy's guess at each class. None if the method has no proxy.
         proxy: what the proxy is, in a phrase.
         predictions: each model's [N + M] classes, by its title, ERM first. An example that the
-            model trained on has -1.
+            model trained on has -1, and so has one that does not count.
+        noise: which labels look wrong, if the method asks that.
     """
 
     verdict: Verdict
     proxy_logits: np.ndarray | None
     proxy: str
     predictions: Mapping[str, np.ndarray]
+    noise: Noise | None = None

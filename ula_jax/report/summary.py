@@ -87,7 +87,7 @@ def table(results: Mapping[str, Any]) -> list[tuple[str, ...]]:
 
 def notes(results: Mapping[str, Any]) -> list[str]:
     if "classes" in results:
-        return _legend(results) + _labels_and_rules(results)
+        return _legend(results) + remarks(results)
     # The paper gives the i.i.d. accuracy for its two sets of photographs.
     if results["dataset"] not in ("waterbirds", "celeba"):
         return []
@@ -104,9 +104,12 @@ def render_summary(results: Mapping[str, Any]) -> str:
     stages = {name: value for name, value in results["seconds"].items() if name != "total"}
     times = ", ".join(f"{name} {value:.0f} s" for name, value in stages.items() if value)
     timing = f"Time: {results['seconds']['total']:.0f} s in all ({times})"
-    opening = [render_verdict(results["verdict"]), ""] if own else []
-    remarks = [textwrap.fill(note, 100) for note in notes(results)]
-    return "\n".join([*opening, caption(results), *lines, "", *remarks, timing])
+    is_alarming = (
+        results["verdict"]["kind"] == "untested" and "collapsed" in results["verdict"]["headline"]
+    )
+    opening = [render_verdict(results["verdict"]), ""] if own or is_alarming else []
+    filled = [textwrap.fill(note, 100) for note in notes(results)]
+    return "\n".join([*opening, caption(results), *lines, "", *filled, timing])
 
 
 def render_verdict(verdict: Mapping[str, Any]) -> str:
@@ -122,10 +125,14 @@ def render_scores(test: Mapping[str, Any]) -> str:
     )
 
 
-def _labels_and_rules(results: Mapping[str, Any]) -> list[str]:
+def remarks(results: Mapping[str, Any]) -> list[str]:
     """What the table for a user's data has no room for."""
-    title, remarks = results["title"], []
-    if (chosen := results["selection"])["rule"] != "own":
+    title, remarks = results["title"], list(results["test"].get("notes", ()))
+    for name, test in results.get("other_tests", {}).items():
+        remarks.append(
+            " ".join([f"{title} on {name}: {render_scores(test)}.", *test.get("notes", ())])
+        )
+    if (chosen := results["selection"])["rule"] != "own" or chosen["bias_labels"]:
         rule, used = describe_selection(chosen)
         remarks.append(f"{title}: epoch {chosen['epoch']}, selected by {rule}; bias labels {used}.")
     for other in results.get("other_rules", {}).values():

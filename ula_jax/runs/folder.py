@@ -32,7 +32,8 @@ BACKBONE_COPY = "backbone.py"
 _FINDING, _DIVERGED = "finding.safetensors", "diverged.json"
 _OUTPUTS = (
     "checkpoints", "metrics.jsonl", "report.html", "results.json", "evidence.json", "cells.csv",
-    "model.json", "model.safetensors", "baseline.safetensors", _FINDING, _DIVERGED,
+    "model.json", "model.safetensors", "baseline.safetensors", "suspect_labels.csv",
+    _FINDING, _DIVERGED,
 )  # fmt: skip
 OWN_NAMES = ("config.json", BACKBONE_COPY, *_OUTPUTS)
 _HASHED = ("data", "model", "method")
@@ -96,7 +97,8 @@ class RunFolder:
     def check_usable(self, settings: Settings, undecided: Sequence[str] = ()) -> bool:
         """Refuses a folder whose files this run would overwrite, or wrongly continue from.
 
-        Returns whether the run there has to be begun again, which it may be if it diverged.
+        Returns whether the run there has to be begun again. It may be if it diverged, and an audit
+        may be followed by a training that overrules its verdict.
         """
         if self.path.is_file():
             raise UserError(f"{self.path} is a file. Give a folder as --workdir.")
@@ -133,10 +135,14 @@ class RunFolder:
             )
 
     def _may_begin_again(self, changes: Sequence[str]) -> bool:
-        """A pretraining that has finished is never given up."""
-        diverged = self.read_json(_DIVERGED, ("stage",))
-        if diverged is None or self.results():
+        """A finished run or pretraining is never given up."""
+        if self.results():
             return False
+        if (diverged := self.read_json(_DIVERGED, ("stage",))) is None:
+            is_audit = (self.path / "evidence.json").exists() and not self.checkpoints(
+                "finetune"
+            ).exists()
+            return is_audit and set(changes) <= {"plus.correct", "plus.use_tags"}
         is_pretrained = diverged["stage"] != "pretrain" and self.checkpoints("pretrain").is_dir()
         return not (is_pretrained and any(map(decides_pretraining, changes)))
 

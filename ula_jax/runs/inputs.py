@@ -3,15 +3,18 @@
 import base64
 import functools
 import logging
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from ula_jax.features.extract import layer_outputs
 from ula_jax.methods.method import Inputs
 from ula_jax.models.forward import Weights
+from ula_jax.runs.migrations.search import format_1_finding
 from ula_jax.runs.start import Run
+from ula_jax.shortcuts.finder import find
 from ula_jax.shortcuts.finding import Finding
-from ula_jax.shortcuts.search import find
 from ula_jax.training import hosts
 from ula_jax.training.mesh import replicate
 
@@ -30,27 +33,27 @@ def inputs_for(run: Run, weights: Weights, epoch: int | None) -> Inputs:
                 known.extend(layer_outputs(network, weights, splits, data.framing))
         return known
 
-    finding = functools.cache(lambda: _kept_finding(run, layers()))
+    def finding(**options: Any) -> Finding:
+        return _kept_finding(run, functools.partial(_find, run, layers(), **options))
+
     return Inputs(run.settings, data, network, weights, run.trainer.run, layers, finding)
 
 
-def _kept_finding(run: Run, layers: list[np.ndarray]) -> Finding:
+def _kept_finding(run: Run, compute: Callable[[], Finding]) -> Finding:
     """The first host finds it, once: another processor's rounding might find another."""
 
     def as_text() -> str:
-        compute = functools.partial(_find, run, layers)
-        return base64.b64encode(
-            (run.folder.finding(compute) if run.folder else compute()).to_bytes()
-        ).decode()
+        found = run.folder.finding(compute) if run.folder else compute()
+        return base64.b64encode(found.to_bytes()).decode()
 
     return Finding.from_bytes(base64.b64decode(hosts.on_first(as_text)))
 
 
-def _find(run: Run, layers: list[np.ndarray]) -> Finding:
-    data = run.dataset.training
+def _find(run: Run, layers: list[np.ndarray], **options: Any) -> Finding:
+    data, settings = run.dataset.training, run.settings
+    given = layers, data.labels().astype(np.int32), data.num_classes
     _log.info("Looking for a shortcut")
     with run.timing("search"):
-        refit = len(data.train) if run.settings.finetune.reuses_features else 0
-        return find(
-            layers, data.labels().astype(np.int32), data.num_classes, run.settings.seed, refit
-        )
+        if settings.plus.recipe == 1:
+            return format_1_finding(*given, settings, len(data.train))
+        return find(*given, settings.seed, groups=data.groups, **options)

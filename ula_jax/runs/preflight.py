@@ -4,6 +4,8 @@ import dataclasses
 import logging
 from collections.abc import Iterable
 
+import numpy as np
+
 from ula_jax import selection
 from ula_jax.config.parsing import SEARCH
 from ula_jax.config.settings import NO_AUGMENTATION, ModelSettings, Settings
@@ -13,6 +15,7 @@ from ula_jax.methods import gets_pretraining, has_baseline, method_of
 from ula_jax.pretrain import PRETRAINING
 
 _log = logging.getLogger(__name__)
+_LEAST_TAGS = 3
 _HOW_TO_GIVE_BIAS = "a full bias column in a table, or a bias array in an .npz"
 
 
@@ -119,7 +122,15 @@ def check_data(settings: Settings, dataset: Dataset) -> None:
         raise UserError("No example is left for validation. Give some class at least two.")
     bias = dataset.bias_labels
     unknown = int((bias.train == UNKNOWN_BIAS).sum() + (bias.validation == UNKNOWN_BIAS).sum())
-    if unknown and method_of(settings).uses_bias_labels:
+    method, tags = method_of(settings), np.concatenate([bias.train, bias.validation])
+    if method.uses_bias_labels and not method.needs_every_bias:
+        if np.sum(np.bincount(tags[tags != UNKNOWN_BIAS]) >= _LEAST_TAGS) < 2:
+            raise UserError(
+                f"--use-tags needs at least {_LEAST_TAGS} training examples with each of two values "
+                f"of `bias`, and {len(tags) - unknown:,} have one. Fill in a few dozen, or name that "
+                "column with --column bias=NAME."
+            )
+    elif unknown and method.uses_bias_labels:
         raise UserError(
             f"{settings.method} needs the true bias of every training and validation example, "
             f"and {unknown:,} have none. Give {_HOW_TO_GIVE_BIAS}, or use ula_plus."

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from ula_jax.data.types import Dataset
-from ula_jax.report.evidence import cell_rows, gather
+from ula_jax.report.evidence import cell_rows, gather, suspect_rows
 from ula_jax.report.observations import Observations
 from ula_jax.report.page import render_audit, render_page
 from ula_jax.report.spreadsheet import csv_text
@@ -18,6 +18,10 @@ def write_evidence(
 ) -> None:
     if observations.proxy_logits is not None:
         folder.write_text("cells.csv", csv_text(*cell_rows(dataset, observations)))
+    if observations.noise:
+        folder.write_text(
+            "suspect_labels.csv", csv_text(*suspect_rows(dataset, observations.noise))
+        )
     folder.write_json("evidence.json", {"dataset": title, **gather(dataset, observations)})
 
 

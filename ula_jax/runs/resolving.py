@@ -16,8 +16,11 @@ _OPEN = {
     "baseline.learning_rate": 0,
     "plus.recipe": 0,
 }
-_NEWEST_RECIPE = 1
-_RATE = 2e-5
+_NEWEST_RECIPE = 2
+_HEAD_RATE, _BACKBONE_RATE = 3e-4, 2e-5
+_USUAL_SIDE = 224
+# DINOv2 is the better backbone for photographs, and at this side costs under thrice a ResNet-18.
+_PHOTOGRAPH_SIDE = 182
 
 
 def open_fields(settings: Settings) -> list[str]:
@@ -26,13 +29,28 @@ def open_fields(settings: Settings) -> list[str]:
     return [name for name, value in typed.items() if value == _OPEN[name]]
 
 
-def resolved(settings: Settings, earlier: Mapping[str, Any]) -> Settings:
-    """`earlier` has what open fields came to when the folder was begun."""
+def resolved(settings: Settings, earlier: Mapping[str, Any], side: int | None = None) -> Settings:
+    """`earlier` has what open fields came to when the folder was begun.
+
+    Without the `side` of the images, a backbone that depends on it stays open, with its weights.
+    """
     settings = filled(settings, earlier)
-    choices = {"plus.recipe": _NEWEST_RECIPE, "model.backbone": "resnet18"}
-    rates = dict.fromkeys(("finetune.learning_rate", "baseline.learning_rate"), _RATE)
-    has_images = settings.data.name == "own" and settings.model.backbone != "none"
-    settings = filled(settings, choices | rates | {"data.largest_side": 224 * has_images})
+    model, is_frozen = settings.model, settings.finetune.freeze_backbone
+    # Training a transformer is too slow to be a default, and given weights are a ResNet-18's.
+    goes_by_side = (
+        {"model.backbone", "model.weights"} <= set(open_fields(settings))
+        and settings.finetune.reuses_features
+        and settings.pretrain.method == "none"
+    )
+    rate = _HEAD_RATE if is_frozen else _BACKBONE_RATE
+    choices: dict[str, Any] = {"finetune.learning_rate": rate, "baseline.learning_rate": rate}
+    if settings.data.name == "own" and model.backbone != "none":
+        choices["data.largest_side"] = _PHOTOGRAPH_SIDE if goes_by_side else _USUAL_SIDE
+    settings = filled(settings, choices | {"plus.recipe": _NEWEST_RECIPE})
+    if goes_by_side and side is None:
+        return settings
+    is_large = goes_by_side and (side or 0) >= _PHOTOGRAPH_SIDE
+    settings = filled(settings, {"model.backbone": "dinov2_small" if is_large else "resnet18"})
     return filled(settings, {"model.weights": weights_source(settings.model) or "auto"})
 
 

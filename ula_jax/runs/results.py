@@ -8,6 +8,7 @@ import numpy as np
 
 from ula_jax import __version__, selection
 from ula_jax.data.sources import conflict_ratio, describe_shortcut, title_of
+from ula_jax.data.types import EvaluationData
 from ula_jax.evaluation import evaluate, held_out_scores
 from ula_jax.methods import BASELINE, METHODS, method_of
 from ula_jax.methods.method import Inputs
@@ -19,7 +20,12 @@ from ula_jax.runs.folder import FORMAT
 from ula_jax.runs.start import Run
 from ula_jax.selection import Judge
 from ula_jax.shortcuts.finding import Head
-from ula_jax.shortcuts.verdict import verdict_of_finding, verdict_of_proxy, verdict_without_proxy
+from ula_jax.shortcuts.verdict import (
+    Subject,
+    verdict_of_finding,
+    verdict_of_proxy,
+    verdict_without_proxy,
+)
 from ula_jax.training.hardware import resolve_precision
 from ula_jax.training.keeper import best_record
 from ula_jax.training.mesh import describe_devices, replicate
@@ -92,15 +98,22 @@ def observe(run: Run, trained: Trained, erm: Trained | None) -> Observations:
     predictions = {name: s.predictions for name, each in models.items() for s in each.selected[:1]}
     if not proxy:
         return Observations(verdict_without_proxy(title), None, "", predictions)
+    names = run.dataset.names()
+    subject = Subject(
+        data.labels(), data.noun(), names.class_names, [*names.train, *names.validation]
+    )
     if finding := proxy.finding:
-        verdict = verdict_of_finding(finding, data.noun(), trained=bool(predictions))
+        verdict = verdict_of_finding(finding, subject, trained=bool(predictions))
         predictions = predictions or {
             _ERM: finding.plain.predictions,
             title: finding.head.predictions,
         }
+        predictions = {
+            name: np.where(finding.counted, each, -1) for name, each in predictions.items()
+        }
     else:
-        verdict = verdict_of_proxy(proxy.logits, data.labels(), data.noun())
-    return Observations(verdict, proxy.logits, proxy.description, predictions)
+        verdict = verdict_of_proxy(proxy.logits, proxy.noise, predictions[title], subject)
+    return Observations(verdict, proxy.logits, proxy.description, predictions, proxy.noise)
 
 
 def results_of(
@@ -110,7 +123,10 @@ def results_of(
     settings, (_, *others) = run.settings, trained.selected
 
     def of(each: Trained) -> dict[str, Any]:
-        predicted, labels = each.selected[0].predictions, run.dataset.training.labels()
+        predicted, labels = (
+            seen.predictions[method_of(each.inputs.settings).title],
+            run.dataset.training.labels(),
+        )
         held_out = held_out_scores(predicted, labels, seen.proxy_logits)
         return _tested(run, each, each.selected[0]) | {"held_out": held_out}
 
@@ -132,6 +148,11 @@ def results_of(
     optional = {
         "baseline": erm and of(erm),
         "search": finding and finding.figures,
+        "wrong_labels": seen.noise
+        and {
+            "rate": seen.noise.rate,
+            "suspects": int(np.sum(seen.noise.likelier != run.dataset.training.labels())),
+        },
         "details": getattr(trained.final, "details", None),
         "other_rules": {other.rule: _tested(run, trained, other) for other in others},
     }
@@ -148,16 +169,22 @@ def results_of(
 def _tested(run: Run, trained: Trained, selected: Selected) -> dict[str, Any]:
     settings, tested = trained.inputs.settings, classifier(run, trained, selected)
     chosen = selected.rule, selected.criterion, selected.epoch, selected.score
-    test = evaluate(
-        tested.network,
-        tested.weights.params,
-        run.dataset.test,
-        getattr(trained.final, "batch_size", settings.finetune.batch_size),
-        stats=tested.weights.stats,
-        framing=tested.framing,
-        workers=settings.data.workers,
-        training_groups=run.dataset.training_groups(),
-        cached=settings.finetune.freeze_backbone,
+
+    def scores(test: EvaluationData) -> dict[str, Any]:
+        return evaluate(
+            tested.network,
+            tested.weights.params,
+            test,
+            getattr(trained.final, "batch_size", settings.finetune.batch_size),
+            stats=tested.weights.stats,
+            framing=tested.framing,
+            workers=settings.data.workers,
+            training_groups=run.dataset.training_groups(),
+            cached=settings.finetune.freeze_backbone,
+        )
+
+    described = selection.describe(method_of(settings).uses_bias_labels, *chosen)
+    others = {name: scores(test) for name, test in run.dataset.other_tests.items()}
+    return {"selection": described, "test": scores(run.dataset.test)} | (
+        {"other_tests": others} if others else {}
     )
-    used_bias = method_of(settings).uses_bias_labels
-    return {"selection": selection.describe(used_bias, *chosen), "test": test}

@@ -26,6 +26,7 @@ from ula_jax.methods import code_fingerprint, method_of
 from ula_jax.models.backbones import Backbone, computing_in, has_local_file, load_backbone
 from ula_jax.models.user_module import check_backbone
 from ula_jax.runs.folder import RunFolder
+from ula_jax.runs.migrations import as_begun
 from ula_jax.runs.preflight import check_data, check_settings, check_weights, for_embeddings
 from ula_jax.runs.resolving import open_fields, resolved
 from ula_jax.runs.reuse import Shared
@@ -98,15 +99,15 @@ def earlier_results(
     settings = resolved(settings, earlier_choices(folder))
 
     def look() -> dict[str, Any] | None:
-        folder.check_usable(settings)
+        folder.check_usable(settings, undecided=open_fields(settings))
         if not (results := folder.results()):
             return None
         fingerprints = {"method": code_fingerprint(settings)}
         # Unlike a benchmark, a user's data grows and gets corrected, which outdates the result.
         if dataset or settings.data.name == "own":
-            fingerprints["data"] = fingerprint(
-                dataset or load_dataset(settings.data, settings.seed)
-            )
+            given = dataset or load_dataset(settings.data, settings.seed)
+            folder.check_usable(resolved(settings, {}, given.training.view_shape()[0]))
+            fingerprints["data"] = fingerprint(as_begun(given, folder.origin_in().auto))
         elif settings.data.root and not place(settings.data.root).exists():
             raise UserError(f"data.root is {settings.data.root}, which does not exist.")
         if has_local_file(settings.model):
@@ -140,8 +141,8 @@ def prepare(asked: Settings, earlier: Mapping[str, Any], dataset: Dataset | None
     with hosts.sharing_mistakes():
         check_settings(settings := resolved(asked, earlier))
         # The data comes first, since the weights may be a download.
-        dataset = dataset or load_dataset(settings.data, settings.seed)
-        check_data(settings, dataset)
+        dataset = as_begun(dataset or load_dataset(settings.data, settings.seed), earlier)
+        check_data(settings := resolved(settings, {}, dataset.training.view_shape()[0]), dataset)
         backbone, precision = load_backbone(settings.model), resolve_precision(settings.precision)
         backbone = backbone._replace(network=computing_in(backbone.network, precision))
         check_weights(settings, backbone.weights is not None)  # "auto" may have found none.

@@ -33,7 +33,9 @@ class Candidate(NamedTuple):
         return float(np.clip((self.support - P["none"]) / (P["full"] - P["none"]), 0, 1))
 
 
-def candidates(views: list[np.ndarray], examples: Examples, rng: np.random.Generator) -> list[Candidate]:
+def candidates(
+    views: list[np.ndarray], examples: Examples, rng: np.random.Generator
+) -> list[Candidate]:
     """`views` are principal components."""
     labels, classes, weights = examples.task.labels, examples.classes, examples.weights
     sizes = np.bincount(labels, weights, classes)
@@ -48,10 +50,17 @@ def candidates(views: list[np.ndarray], examples: Examples, rng: np.random.Gener
             found.append(Candidate(view, logits, accuracy, evidence, _total(evidence), 0.0))
 
     ranked = sorted(range(len(found)), key=lambda at: -found[at].firmness)
-    firm = [at for at in ranked[: max(2, _MOST_TRIED_OUTPUTS // classes)] if found[at].firmness > P["none"]]
+    firm = [
+        at
+        for at in ranked[: max(2, _MOST_TRIED_OUTPUTS // classes)]
+        if found[at].firmness > P["none"]
+    ]
     _log.info("Tried %d simple models. Testing the %d that err firmly", len(found), len(firm))
     guesses = [found[at].logits.argmax(axis=1) for at in firm]
-    recipes = [Recipe(TRIAL_PENALTY, log_prior(labels, each, weights, (classes,) * 2), each, weights) for each in guesses]
+    recipes = [
+        Recipe(TRIAL_PENALTY, log_prior(labels, each, weights, (classes,) * 2), each, weights)
+        for each in guesses
+    ]
     best = max(each.accuracy for each in found)
     for at, head in zip(firm, tried(examples, recipes, rng), strict=True):
         evidence = weigh(found[at].logits, labels, weights, head)
@@ -73,11 +82,17 @@ def best_of(found: list[Candidate]) -> Candidate:
 
 def _total(evidence: Evidence) -> float:
     """Chance gives each guess a little, which many classes must not add up to a cue."""
-    return float(max(evidence.weight.max(), evidence.weight.sum() - 0.5 * (np.sum(evidence.mistakes > 0) - 2)))
+    return float(
+        max(
+            evidence.weight.max(), evidence.weight.sum() - 0.5 * (np.sum(evidence.mistakes > 0) - 2)
+        )
+    )
 
 
 def _overcount(mistakes: np.ndarray, examples: Examples) -> float:
     """How many times over a mistake counts, where a patient's or a video's examples err together."""
     residuals = examples.weights * (mistakes - np.average(mistakes, weights=examples.weights))
-    together, apart = (np.square(np.bincount(by, residuals)).sum() for by in (examples.units, examples.copies))
+    together, apart = (
+        np.square(np.bincount(by, residuals)).sum() for by in (examples.units, examples.copies)
+    )
     return max(1.0, float(together / (apart or 1)))

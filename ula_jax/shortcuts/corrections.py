@@ -9,7 +9,14 @@ from scipy.special import log_softmax
 from ula_jax.shortcuts import noise
 from ula_jax.shortcuts.evidence import cell_counts
 from ula_jax.shortcuts.finding import Head
-from ula_jax.shortcuts.heads import Recipe, Task, batches, fit, held_out_logits, plain_recipe, steps_for
+from ula_jax.shortcuts.heads import (
+    Recipe,
+    Task,
+    batches,
+    fit,
+    held_out_logits,
+    steps_for,
+)
 from ula_jax.shortcuts.noise import Noise
 
 FOLDS = 3
@@ -47,13 +54,17 @@ class Ordinary(NamedTuple):
     balanced_penalty: float
 
 
-def log_prior(labels: np.ndarray, bias: np.ndarray, weights: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+def log_prior(
+    labels: np.ndarray, bias: np.ndarray, weights: np.ndarray, shape: tuple[int, int]
+) -> np.ndarray:
     """[K, L] log p(class | bias). Two made-up examples for each bias value keep it finite."""
     counts = cell_counts(labels, bias, weights, shape) + min(1, Q["made"] / shape[0])
     return np.log(counts / counts.sum(axis=0)).astype(np.float32)
 
 
-def tried(examples: Examples, recipes: Sequence[Recipe], rng: np.random.Generator) -> Iterator[np.ndarray]:
+def tried(
+    examples: Examples, recipes: Sequence[Recipe], rng: np.random.Generator
+) -> Iterator[np.ndarray]:
     """Each recipe's held-out logits, from a short fit."""
     if recipes:
         task, count = examples.task, len(examples.weights)
@@ -66,7 +77,11 @@ def ordinary(examples: Examples, rng: np.random.Generator) -> Ordinary:
     sizes, zeros = np.bincount(labels, weights, examples.classes), np.zeros_like(labels)
     prior = log_prior(labels, zeros, weights, (examples.classes, 1))
     is_uneven = sizes.max() > 1.2 * sizes[sizes > 0].min()
-    recipes = [Recipe(p, eta * prior, zeros, weights) for eta in range(1 + is_uneven) for p in _PLAIN_PENALTIES]
+    recipes = [
+        Recipe(p, eta * prior, zeros, weights)
+        for eta in range(1 + is_uneven)
+        for p in _PLAIN_PENALTIES
+    ]
     hits = np.array([each.argmax(axis=1) == labels for each in tried(examples, recipes, rng)])
     plain = int((hits[:3] @ weights).argmax())
     # A class of a few examples has too loose an accuracy to count in full.
@@ -76,17 +91,33 @@ def ordinary(examples: Examples, rng: np.random.Generator) -> Ordinary:
     return Ordinary(_PLAIN_PENALTIES[plain], False, _PLAIN_PENALTIES[plain])
 
 
-def corrected(examples: Examples, usual: Ordinary, bias: np.ndarray, width: int, strength: float, doubt: np.ndarray) -> Recipe:
+def corrected(
+    examples: Examples,
+    usual: Ordinary,
+    bias: np.ndarray,
+    width: int,
+    strength: float,
+    doubt: np.ndarray,
+) -> Recipe:
     """Moves from the ordinary head, at `strength` 0, to the one that ignores `bias`, at 1."""
     labels, weights = examples.task.labels, examples.weights * (1 - doubt)
     by_class = log_prior(labels, np.zeros_like(labels), weights, (examples.classes, 1))
     by_bias = log_prior(labels, bias, weights, (examples.classes, width))
-    offsets = log_softmax(Q["eta"] * strength * by_bias + (1 - strength) * usual.balances * by_class, axis=0)
+    offsets = log_softmax(
+        Q["eta"] * strength * by_bias + (1 - strength) * usual.balances * by_class, axis=0
+    )
     penalty = Q["penalty"] ** strength * usual.balanced_penalty ** (1 - strength)
     return Recipe(penalty, offsets.astype(np.float32), bias, weights)
 
 
-def wrong_labels(examples: Examples, usual: Ordinary, bias: np.ndarray, width: int, strength: float, rng: np.random.Generator) -> Noise:
+def wrong_labels(
+    examples: Examples,
+    usual: Ordinary,
+    bias: np.ndarray,
+    width: int,
+    strength: float,
+    rng: np.random.Generator,
+) -> Noise:
     """Each round's head learns less from the labels that the round before doubted."""
     labels, found = examples.task.labels, Noise.none(examples.task.labels)
     for _ in range(Q["rounds"]):
@@ -98,11 +129,17 @@ def wrong_labels(examples: Examples, usual: Ordinary, bias: np.ndarray, width: i
     return found
 
 
-def final_heads(examples: Examples, recipes: Sequence[Recipe], rng: np.random.Generator) -> list[Head]:
+def final_heads(
+    examples: Examples, recipes: Sequence[Recipe], rng: np.random.Generator
+) -> list[Head]:
     """Each learns from all the examples: the fold past the last leaves none out."""
     task = examples.task
     heads = fit(task, recipes, FOLDS + 1, batches(len(task.labels), rng))
     return [
-        Head(heads.kernel[:, -1, at], heads.bias[-1, at], held_out_logits(task, heads, at).argmax(axis=1))
+        Head(
+            heads.kernel[:, -1, at],
+            heads.bias[-1, at],
+            held_out_logits(task, heads, at).argmax(axis=1),
+        )
         for at in range(len(recipes))
     ]

@@ -26,11 +26,15 @@ class Evidence(NamedTuple):
     recall: np.ndarray  # The share of its own classes' examples that get the guess.
 
 
-def cell_counts(labels: np.ndarray, values: np.ndarray, weights: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+def cell_counts(
+    labels: np.ndarray, values: np.ndarray, weights: np.ndarray, shape: tuple[int, int]
+) -> np.ndarray:
     return np.bincount(labels * shape[1] + values, weights, shape[0] * shape[1]).reshape(shape)
 
 
-def weigh(proxy: np.ndarray, labels: np.ndarray, weights: np.ndarray, head: np.ndarray | None) -> Evidence:
+def weigh(
+    proxy: np.ndarray, labels: np.ndarray, weights: np.ndarray, head: np.ndarray | None
+) -> Evidence:
     """From the held-out logits of a `proxy`, and of a `head` that was adjusted for its guesses.
 
     Without a head, no label is taken to be wrong, which gives the most that the evidence could be.
@@ -40,7 +44,10 @@ def weigh(proxy: np.ndarray, labels: np.ndarray, weights: np.ndarray, head: np.n
     # A guess belongs to the classes that get it more often than any other.
     usual, (recall, mistakes) = counts.argmax(axis=1), np.zeros((2, classes))
     owned = np.bincount(usual, counts.sum(axis=1), classes)
-    found, sources = np.zeros((classes, 2, len(_DEPTHS) - 1)), np.ones((classes, 3, 2, len(_DEPTHS) - 1))
+    found, sources = (
+        np.zeros((classes, 2, len(_DEPTHS) - 1)),
+        np.ones((classes, 3, 2, len(_DEPTHS) - 1)),
+    )
     for guess, rows in _by_guess(proxy):
         right = weights[rows] * (usual[labels[rows]] == guess)
         wrong, others = weights[rows] - right, counts.sum() - owned[guess]
@@ -56,14 +63,18 @@ def weigh(proxy: np.ndarray, labels: np.ndarray, weights: np.ndarray, head: np.n
         depths = np.digitize(np.cumsum(right) / right.sum(), _DEPTHS[1:-1])
         found[guess] = cell_counts(upheld, depths, wrong, found.shape[1:])
         narrow = ordinary_depths(recall[guess], (wrong.sum() + 0.5) / (others + 1))
-        for source, (chance, spread) in enumerate([
-            ((wrong @ upheld + 0.5) / (wrong.sum() + 1), narrow),
-            (by_chance, np.diff(_DEPTHS)),
-            (max(by_chance, 1 - by_chance), np.diff(_DEPTHS)),
-        ]):
+        for source, (chance, spread) in enumerate(
+            [
+                ((wrong @ upheld + 0.5) / (wrong.sum() + 1), narrow),
+                (by_chance, np.diff(_DEPTHS)),
+                (max(by_chance, 1 - by_chance), np.diff(_DEPTHS)),
+            ]
+        ):
             sources[guess, source] = np.outer([1 - chance, chance], spread)
     (without, _), (with_cue, shares) = (_mixture(found, sources[:, :count]) for count in (2, 3))
-    return Evidence(np.maximum(with_cue - without, 0), shares[:, 2] * found.sum(axis=(1, 2)), mistakes, recall)
+    return Evidence(
+        np.maximum(with_cue - without, 0), shares[:, 2] * found.sum(axis=(1, 2)), mistakes, recall
+    )
 
 
 def ordinary_depths(recall: float, false_rate: float) -> np.ndarray:
@@ -72,19 +83,28 @@ def ordinary_depths(recall: float, false_rate: float) -> np.ndarray:
     Its scores for two classes differ by a shift. Their tails are between normal and logistic ones.
     """
     kept = recall * (1 - _DEPTHS)
-    left = [cdf(inv(false_rate) + inv(kept) - inv(recall)) for cdf, inv in ((ndtr, ndtri), (expit, logit))]
+    left = [
+        cdf(inv(false_rate) + inv(kept) - inv(recall))
+        for cdf, inv in ((ndtr, ndtri), (expit, logit))
+    ]
     return -np.diff(np.mean(left, axis=0)) / false_rate
 
 
 def _by_guess(logits: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """The rows of each guess, from the narrowest."""
-    guesses, margins = logits.argmax(axis=1), np.ptp(np.partition(logits, -2, axis=1)[:, -2:], axis=1)
+    guesses, margins = (
+        logits.argmax(axis=1),
+        np.ptp(np.partition(logits, -2, axis=1)[:, -2:], axis=1),
+    )
     return enumerate(np.split(np.lexsort((margins, guesses)), np.cumsum(np.bincount(guesses))[:-1]))
 
 
 def _mixture(counts: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each guess, the log-likelihood of its `counts` under the best mix, and that mix."""
-    counts, sources = counts.reshape(len(counts), 1, -1), sources.reshape(*sources.shape[:2], -1) + 1e-12
+    counts, sources = (
+        counts.reshape(len(counts), 1, -1),
+        sources.reshape(*sources.shape[:2], -1) + 1e-12,
+    )
     shares = np.ones((*sources.shape[:2], 1)) / sources.shape[1]
     for _ in range(_ROUNDS):
         mixed = (shares * sources).sum(axis=1, keepdims=True)

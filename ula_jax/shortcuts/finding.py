@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from safetensors.numpy import load, save
 
+from ula_jax.shortcuts.noise import Noise
+
 Kind = Literal["shortcut", "none_found", "too_thin", "unlearnable", "untested"]
 
 
@@ -34,8 +36,7 @@ class Finding:
         proxy_logits: [N, K] from the model that reads the cue, each from a fit without the example.
         head: the classifier to use.
         plain: ordinary training's, for comparison.
-        likelier: [N] the likeliest true classes, which differ from a label that is suspect.
-        doubt: [N] the chance that a label is wrong.
+        noise: the `rate` of wrong labels, each label's `doubt`, and the `likelier` classes.
         counted: [N] False for an outlier, and for each copy of an earlier example.
         figures: the grounds for the verdict: the "search" object of results.json.
     """
@@ -47,27 +48,26 @@ class Finding:
     proxy_logits: np.ndarray
     head: Head
     plain: Head
-    likelier: np.ndarray
-    doubt: np.ndarray
+    noise: Noise
     counted: np.ndarray
     figures: dict[str, Any]
 
     def to_bytes(self) -> bytes:
         """A safetensors file. What is no array is JSON, in the tensor "rest"."""
-        arrays: dict[str, np.ndarray] = {}
-        rest: dict[str, Any] = {}
-        for name in (each.name for each in fields(self)):
-            if isinstance(value := getattr(self, name), Head):
-                arrays |= {f"{name}.{part}": array for part, array in value._asdict().items()}
-            else:
-                (arrays if isinstance(value, np.ndarray) else rest)[name] = value
-        arrays["rest"] = np.frombuffer(json.dumps(rest).encode(), np.uint8)
-        return save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+        flat = {each.name: getattr(self, each.name) for each in fields(self)}
+        for name in _NESTED:
+            flat |= {f"{name}.{part}": value for part, value in flat.pop(name)._asdict().items()}
+        arrays = {n: np.ascontiguousarray(v) for n, v in flat.items() if isinstance(v, np.ndarray)}
+        rest = json.dumps({name: value for name, value in flat.items() if name not in arrays})
+        return save(arrays | {"rest": np.frombuffer(rest.encode(), np.uint8)})
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
-        stored: dict[str, Any] = load(content)
-        rest = json.loads(stored.pop("rest").tobytes())
-        for name in ("head", "plain"):
-            stored[name] = Head(*(stored.pop(f"{name}.{part}") for part in Head._fields))
-        return cls(**stored, **rest)
+        flat: dict[str, Any] = load(content)
+        flat |= json.loads(flat.pop("rest").tobytes())
+        for name, kind in _NESTED.items():
+            flat[name] = kind(*(flat.pop(f"{name}.{part}") for part in kind._fields))
+        return cls(**flat)
+
+
+_NESTED: dict[str, Any] = {"head": Head, "plain": Head, "noise": Noise}

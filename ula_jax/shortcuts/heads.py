@@ -76,9 +76,13 @@ def fit(task: Task, recipes: Sequence[Recipe], folds: int, plan: np.ndarray) -> 
     width = max(recipe.offsets.shape[1] for recipe in recipes)
     stacked = (
         np.array([each.penalty for each in recipes], np.float32),
-        np.array([np.pad(r.offsets.T, ((0, width - len(r.offsets.T)), (0, 0))) for r in recipes], "f4"),
+        np.array(
+            [np.pad(r.offsets.T, ((0, width - len(r.offsets.T)), (0, 0))) for r in recipes], "f4"
+        ),
         np.stack([each.bias for each in recipes], axis=1, dtype=np.int32),
-        np.stack([each.weights / each.weights.mean() for each in recipes], axis=1, dtype=np.float32),
+        np.stack(
+            [each.weights / each.weights.mean() for each in recipes], axis=1, dtype=np.float32
+        ),
     )
     return Heads(*jax.device_get(_fit(task, *stacked, plan, folds)))
 

@@ -13,6 +13,7 @@ from scipy.special import expit, log_softmax, softmax
 _MOST_CELLS = 400_000  # Examples times classes, for fitting a few numbers.
 _MOST_RATE = 0.35  # Above it, a task that is merely hard would pass for a mislabelled one.
 _FIRST_RATE = 0.03
+LEAST_RATE = 0.01  # Below it, the doubted examples are more often hard ones than mislabelled.
 
 
 class Noise(NamedTuple):
@@ -37,7 +38,9 @@ def calibrated(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return logits * np.float32(np.exp(best.x))
 
 
-def estimate(logits: np.ndarray, offsets: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Noise:
+def estimate(
+    logits: np.ndarray, offsets: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> Noise:
     """From a head's held-out `logits`, and the `offsets` [N, K] that say what the cue suggests.
 
     The rate, a scale for each of the two, and a shift for each class are fitted by likelihood.
@@ -61,11 +64,17 @@ def estimate(logits: np.ndarray, offsets: np.ndarray, labels: np.ndarray, weight
         rate, doubt = _MOST_RATE * expit(values[0]), 1 - after[np.arange(len(after)), labels[rows]]
         pull = share[:, None] * (before - after)
         by_rate = (rate - share @ doubt) * (1 - rate / _MOST_RATE) / (1 - rate)
-        return -share @ np.log(seen), np.r_[by_rate, np.tensordot(terms[:, rows], pull), pull.sum(0)]
+        return -share @ np.log(seen), np.r_[
+            by_rate, np.tensordot(terms[:, rows], pull), pull.sum(0)
+        ]
 
     first = np.r_[np.log(_FIRST_RATE / (_MOST_RATE - _FIRST_RATE)), 1.5, 1.0, np.zeros(classes)]
     bounds = [(-8, 8), (0, 20), (0, 3), *[(-5, 5)] * classes]
-    best = minimize(loss, first, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 40}).x
+    best = minimize(
+        loss, first, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 40}
+    ).x
     after = chances(best, slice(None))[1]
     doubt = (1 - after[np.arange(len(after)), labels]).astype(np.float32)
-    return Noise(float(np.average(doubt, weights=weights)), doubt, after.argmax(axis=1).astype(np.int32))
+    return Noise(
+        float(np.average(doubt, weights=weights)), doubt, after.argmax(axis=1).astype(np.int32)
+    )

@@ -9,7 +9,9 @@ _MOST_FITTED = 20_000
 _SPARE_DIRECTIONS, _POWER_STEPS = 10, 2
 
 
-def principal(view: np.ndarray, scaling: Scaling, count: int, rng: np.random.Generator) -> np.ndarray:
+def principal(
+    view: np.ndarray, scaling: Scaling, count: int, rng: np.random.Generator
+) -> np.ndarray:
     """[N, count]: the rows along their loudest directions, in a view whose variance is 1 in all."""
     sample = (view[:: 1 + len(view) // _MOST_FITTED] - scaling.centre) / scaling.spread
     width = view.shape[1]
@@ -23,7 +25,12 @@ def principal(view: np.ndarray, scaling: Scaling, count: int, rng: np.random.Gen
 
 
 def discriminant(
-    points: np.ndarray, values: np.ndarray, weights: np.ndarray, width: int, shrinkage: float, rounds: int
+    points: np.ndarray,
+    values: np.ndarray,
+    weights: np.ndarray,
+    width: int,
+    shrinkage: float,
+    rounds: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The kernel and the bias of a linear discriminant among `width` values.
 

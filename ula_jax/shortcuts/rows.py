@@ -53,7 +53,9 @@ def joined(*partitions: np.ndarray) -> np.ndarray:
     return _components(np.hstack([_chain(rows, each) for each in partitions]), len(rows))
 
 
-def folds_of(labels: np.ndarray, units: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def folds_of(
+    labels: np.ndarray, units: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
     """[N]. A unit stays in one fold, and each class is dealt out evenly, its largest units first."""
     _, first, unit_of, sizes = np.unique(units, True, True, True)
     order = np.lexsort((rng.random(len(first)), -sizes, labels[first]))

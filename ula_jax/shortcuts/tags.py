@@ -16,7 +16,13 @@ class Spread(NamedTuple):
     accuracy: float  # On the tagged examples, each held out, with all values counting equally.
 
 
-def spread(views: list[np.ndarray], tags: np.ndarray, labels: np.ndarray, units: np.ndarray, rng: np.random.Generator) -> Spread:
+def spread(
+    views: list[np.ndarray],
+    tags: np.ndarray,
+    labels: np.ndarray,
+    units: np.ndarray,
+    rng: np.random.Generator,
+) -> Spread:
     """`tags` is -1 where unknown. The view that predicts the known ones best predicts the rest."""
     known, width = np.flatnonzero(tags >= 0), int(tags.max()) + 1
     given, folds = tags[known], folds_of(tags[known], units[known], _FOLDS, rng)
@@ -28,7 +34,9 @@ def spread(views: list[np.ndarray], tags: np.ndarray, labels: np.ndarray, units:
         logits = held_out_guesses(points[known], given, weights, folds, width, shrinkage, 0)
         return float(np.average(logits.argmax(axis=1) == given, weights=weights))
 
-    trials = [(accuracy(points, s), view, s) for view, points in enumerate(views) for s in _SHRINKAGES]
+    trials = [
+        (accuracy(points, s), view, s) for view, points in enumerate(views) for s in _SHRINKAGES
+    ]
     # Of equals, the one nearest to the middle: shallow views see too little, and deep ones the class.
     best, view, shrinkage = max(trials, key=lambda t: (t[0], -abs(t[1] - 0.55 * (len(views) - 1))))
     points, taught = views[view], (views[view][known], given, weights)

@@ -1,25 +1,17 @@
 """Says in plain words what the evidence shows, and no more."""
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from ula_jax.shortcuts.finder import LEAST_PER_CLASS
 from ula_jax.shortcuts.finding import Finding, Kind
-from ula_jax.shortcuts.findings import (
-    LEAST_CONTRADICTING_SHARE,
-    LEAST_FIRM_CONTRADICTIONS,
-    LEAST_PER_CLASS,
-    Findings,
-)
+from ula_jax.shortcuts.noise import Noise
 
-_UNSEEN = (
-    "A cue that never fails in this data cannot be told from the real thing, so test the model on "
-    "data from another source."
-)
-_HEADS = {
-    "plain": "Nothing spoke for another model, so uLA+ keeps plain ERM, and scores the same.",
-    "class_balanced": "The model is plain ERM, but rare classes count as much as common ones.",
-}
+_COLLAPSE = 0.25  # Of accuracy, below the proxy's.
+_NAMED = 5
+_FORCE = "If you know that there is a shortcut, `--correct=always` trains past it."
 
 
 class Verdict(NamedTuple):
@@ -30,70 +22,175 @@ class Verdict(NamedTuple):
     details: tuple[str, ...]
 
 
-def verdict_of_finding(finding: Finding, noun: str, *, trained: bool) -> Verdict:
-    """`noun` is the plural that names the examples."""
-    findings = Findings(*finding.figures["findings"])
-    kind, examples, contradictions, gain, cost, head, _ = findings
-    grounds = _explains(examples, contradictions, noun)
-    if kind == "shortcut":
-        details = (
-            f"{grounds} It is sure of itself on many of those, as a model is that goes by some "
-            "cue other than the class.",
-            f"On them, plain training (ERM) is right {gain[0]:.0%} of the time, and training that "
-            f"ignores the cue {gain[1]:.0%}.",
-            f"Where the cue holds, accuracy goes from {cost[0]:.0%} to {cost[1]:.0%}.",
-            f"{'This run' if trained else '`ula train`'} gives the model that ignores the cue.",
-        )
-        return Verdict(kind, f"These {noun} very likely have a shortcut.", details)
+class Subject(NamedTuple):
+    """What a verdict is about. `noun` is the plural that names the examples."""
 
-    kept = (_HEADS[head],) if trained else ()
-    if kind == "too_thin":
-        headline = "The evidence is too thin to tell whether there is a shortcut."
-        reason = _what_is_lacking(findings, noun)
-        return Verdict(kind, headline, (grounds, reason, *kept))
-    if kind == "unlearnable":
-        headline = f"Some {noun} stand out, but they do not prove a shortcut."
-        reason = (
-            "It is sure of itself on many of those, but training against it brought no clear gain. "
-            "They may be mislabelled, or the features may show the cue better than the class. "
-            "Check their labels."
-        )
-        return Verdict(kind, headline, (grounds, reason, *kept))
-    reason = "Its mistakes are like those on any hard task, and not like those of a misleading cue."
-    return Verdict(kind, "No shortcut was found.", (grounds, reason, _UNSEEN, *kept))
+    labels: np.ndarray
+    noun: str
+    classes: Sequence[str]
+    names: Sequence[str]
 
 
-def verdict_of_proxy(logits: np.ndarray, labels: np.ndarray, noun: str) -> Verdict:
-    grounds = _explains(len(labels), int((logits.argmax(axis=1) != labels).sum()), noun)
-    headline = "This method assumes a shortcut, and does not test for one."
+def verdict_of_finding(finding: Finding, subject: Subject, *, trained: bool) -> Verdict:
+    headline, *reasons = _reading(finding, subject)
+    grounds = _explains(
+        finding.proxy_logits[finding.counted], subject.labels[finding.counted], subject.noun
+    )
+    model, rows = _the_model(finding, subject, trained), _odd_rows(finding, subject)
     return Verdict(
-        "untested",
-        headline,
-        (grounds, "`ula audit` tests for one, best with a backbone that has seen other data."),
+        finding.kind, headline, (grounds, *reasons, *model, *_doubts(finding.noise, subject), *rows)
+    )
+
+
+def verdict_of_proxy(
+    logits: np.ndarray, noise: Noise | None, predicted: np.ndarray, subject: Subject
+) -> Verdict:
+    """For a method that tests for nothing. `predicted` is its model's, and -1 where it trained."""
+    labels, held = subject.labels, predicted >= 0
+    ours, proxys = (
+        np.mean(each[held] == labels[held]) for each in (predicted, logits.argmax(axis=1))
+    )
+    grounds = _explains(logits, labels, subject.noun), *(_doubts(noise, subject) if noise else ())
+    if ours < proxys - _COLLAPSE:
+        headline = f"The model's held-out accuracy has collapsed to {ours:.0%}, against the proxy's {proxys:.0%}."
+        cause = (
+            "The usual causes are wrong labels, which look like examples that contradict a "
+            "shortcut, and too strong a correction. The method ula_plus allows for wrong labels, "
+            "and a lower finetune.eta corrects less."
+        )
+        return Verdict("untested", headline, (*grounds, cause))
+    advice = "`ula audit` tests for one, best with a backbone that has seen other data."
+    return Verdict(
+        "untested", "This method assumes a shortcut, and does not test for one.", (*grounds, advice)
     )
 
 
 def verdict_without_proxy(title: str) -> Verdict:
-    details = ("`ula audit` does.",)
-    return Verdict("untested", f"{title} does not look for a shortcut.", details)
+    return Verdict("untested", f"{title} does not look for a shortcut.", ("`ula audit` does.",))
 
 
-def _explains(examples: int, contradictions: int, noun: str) -> str:
+def _explains(logits: np.ndarray, labels: np.ndarray, noun: str) -> str:
+    wrong = int(np.sum(logits.argmax(axis=1) != labels))
     return (
-        f"A simple model, the proxy, names the class of {examples - contradictions:,} of the "
-        f"{examples:,} {noun}, and {contradictions or 'none':{',' if contradictions else ''}} "
-        f"contradict{'s' if contradictions == 1 else ''} it."
+        f"A simple model, the proxy, names the class of {len(labels) - wrong:,} of the "
+        f"{len(labels):,} {noun}, and {f'{wrong:,}' if wrong else 'none'} "
+        f"contradict{'s' if wrong == 1 else ''} it."
     )
 
 
-def _what_is_lacking(findings: Findings, noun: str) -> str:
-    if findings.small_classes:
-        return (
-            f"With so few {noun} in a class, a shortcut could go unnoticed. It takes about "
-            f"{LEAST_PER_CLASS} of each."
+def _reading(finding: Finding, subject: Subject) -> Iterator[str]:
+    """The headline, and then the reasons for it."""
+    figures, noun = finding.figures, subject.noun
+    if figures.get("at_chance") and finding.kind != "shortcut":
+        yield f"Accuracy is at chance, so nothing can be said of a shortcut in these {noun}."
+        yield (
+            "No model did clearly better than guessing on examples that it had not seen. Check that "
+            "each label belongs to its example, and that the features can show the class."
         )
-    needed = max(LEAST_FIRM_CONTRADICTIONS, round(LEAST_CONTRADICTING_SHARE * findings.examples))
+    elif finding.kind == "shortcut":
+        cued = [subject.classes[at] for at in figures.get("cued_classes", ())]
+        yield f"These {noun} very likely have a shortcut."
+        yield (
+            "It is sure of itself on many of those, though their labels hold up, as a model is that "
+            "goes by some cue other than the class."
+            + (
+                f" That is clearest where it guesses {_some(cued)}."
+                if 0 < 2 * len(cued) < len(subject.classes)
+                else ""
+            )
+        )
+        yield (
+            "A rare kind within a class, or a look-alike group with the wrong label, gives the same "
+            "signs. Look at the contradicting examples: if the cue is a fair one to go by, train "
+            "with `--correct=never`."
+        )
+    elif finding.kind == "too_thin":
+        yield "The evidence is too thin to tell whether there is a shortcut."
+        yield f"{_what_is_lacking(finding, subject)} {_FORCE}"
+    elif finding.kind == "unlearnable":
+        yield f"Some {noun} stand out, but they do not prove a shortcut."
+        yield (
+            "A simple model is sure and wrong about them, but one that ignores it does not uphold "
+            "their labels either. They may be mislabelled, or the features may show the cue better "
+            f"than the class. {_FORCE}"
+        )
+    else:
+        has_layers = figures["proxy"]["layers"] > 1
+        yield "No shortcut was found."
+        yield (
+            "Its mistakes are like those on any hard task. That speaks against a cue which is "
+            f"plain to see in {'the layers of the backbone' if has_layers else 'the features'}, and "
+            f"which dozens of {noun} contradict."
+        )
+        yield (
+            "It could not have seen a cue that never fails in this data, or one that is fainter "
+            "than the class itself. So test the model on data from another source."
+        )
+
+
+def _what_is_lacking(finding: Finding, subject: Subject) -> str:
+    sizes, noun = np.bincount(subject.labels[finding.counted]), subject.noun
+    if finding.figures.get("called_for"):
+        return "A few of those are contradictions of the kind that a cue gives, but too few to be sure."
+    if np.median(sizes[sizes > 0]) < LEAST_PER_CLASS:
+        return f"With so few {noun} in a class, a shortcut could go unnoticed. It takes about {LEAST_PER_CLASS} of each."
     return (
-        f"That may be a shortcut, or an easy task. To tell, it takes about {needed:,} on which the "
-        f"proxy is sure and wrong, so add {noun} in which a class appears in unusual conditions."
+        "Almost nothing contradicts a simple model, which means a shortcut that hardly ever fails "
+        f"here, or an easy task. To tell, add {noun} in which a class appears in unusual conditions."
     )
+
+
+def _the_model(finding: Finding, subject: Subject, trained: bool) -> Iterator[str]:
+    figures, rows = finding.figures, finding.counted
+    who, kind = "This run" if trained else "`ula train`", figures["head"]["kind"]
+    if tags := figures.get("tags"):
+        yield (
+            f"Your {tags['count']:,} bias tags were spread over all the {subject.noun} and used in "
+            f"training. Held out, {tags['accuracy']:.0%} of them were predicted rightly."
+        )
+    if not finding.strength:
+        why = (
+            "As `--correct=never` asks"
+            if figures.get("correct") == "never"
+            else "With no clear cue to ignore"
+        )
+        how = {
+            "plain": "plain training (ERM)",
+            "class_balanced": "plain training (ERM), but with rare classes counting as much as common ones",
+            "cleaned": "plain training (ERM), but without the labels that look wrong",
+        }[kind]
+        yield f"{why}, the model is that of {how}."
+        return
+    forced = ", as `--correct=always` asks" if figures.get("correct") == "always" else ""
+    yield f"{who} gives a model that {'ignores' if finding.strength == 1 else 'partly ignores'} the cue{forced}."
+    hits = np.array([each.predictions == subject.labels for each in (finding.plain, finding.head)])
+    # A wrong label would count against a model that sees through it.
+    if (
+        against := rows
+        & (finding.proxy_logits.argmax(axis=1) != subject.labels)
+        & (finding.noise.likelier == subject.labels)
+    ).any():
+        erm, ours = hits[:, against].mean(axis=1)
+        yield f"On the contradicting {subject.noun}, plain training (ERM) is right {erm:.1%} of the time, and this model {ours:.1%}."
+    erm, ours = hits[:, rows].mean(axis=1)
+    yield f"The price: on data like yours, where the cue mostly holds, accuracy goes from {erm:.1%} to {ours:.1%}."
+
+
+def _doubts(noise: Noise, subject: Subject) -> Iterator[str]:
+    if count := int(np.sum(noise.likelier != subject.labels)):
+        yield f"About {noise.rate:.1%} of the labels look wrong. suspect_labels.csv lists the likeliest {count:,}."
+
+
+def _odd_rows(finding: Finding, subject: Subject) -> Iterator[str]:
+    if copies := finding.figures.get("copies"):
+        yield f"Copies and near-copies of other {subject.noun} number {copies:,}. Each set of them stays in one fold, and counts once."
+    if outliers := [subject.names[row] for row in finding.figures.get("outliers", ())]:
+        yield (
+            "Left out for lying absurdly far from all the rest, as a code for a missing value does: "
+            f"{'row ' if outliers[0].isdecimal() else ''}{_some(outliers)}."
+        )
+
+
+def _some(names: Sequence[str]) -> str:
+    rest = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return ", ".join(names[:_NAMED]) + rest

@@ -8,7 +8,7 @@ import numpy as np
 from ula_jax.config.settings import Settings
 from ula_jax.errors import UserError
 from ula_jax.methods.method import PROBE, Inputs, Proxy
-from ula_jax.methods.ula_plus.settings import check_start, form
+from ula_jax.methods.ula_plus.settings import check_shared, form
 from ula_jax.methods.ula_plus.tempered import BiasValues, tempered_finetuning
 from ula_jax.shortcuts.clusters import cluster, probe_logits
 from ula_jax.training import hosts
@@ -44,7 +44,11 @@ def _probe(inputs: Inputs) -> Proxy:
 
 
 def _check(settings: Settings) -> None:
-    check_start(settings)
+    check_shared(settings)
+    if settings.plus.use_tags or settings.plus.correct != "auto":
+        raise UserError(
+            "--correct and --use-tags are for the finder. Leave out plus.proxy=clusters."
+        )
     if settings.finetune.freeze_backbone:
         raise UserError(
             "plus.proxy=clusters needs a backbone that trains. Leave it out or, for images, add "

@@ -7,29 +7,46 @@ import numpy as np
 from ula_jax.methods.classifier import adjusted_finetuning
 from ula_jax.methods.method import Inputs, Proxy
 from ula_jax.methods.ula_plus.settings import form
-from ula_jax.methods.ula_plus.tempered import BiasValues, tempered_finetuning
-from ula_jax.shortcuts.finding import Head
+from ula_jax.methods.ula_plus.tempered import BiasValues, relabelled, tempered_finetuning
+from ula_jax.shortcuts.finding import Finding, Head
 from ula_jax.training.stage import Stage
 
 
 def found_proxy(inputs: Inputs) -> Proxy:
-    finding = inputs.find()
-    return Proxy(finding.proxy_logits, f"a simple linear model on {finding.seen_in}", finding)
+    bias = inputs.bias_labels
+    tags = None if bias is None else np.concatenate([bias.train, bias.validation])
+    finding = inputs.find(tags=tags, correct=inputs.settings.plus.correct)
+    layer, last = finding.figures["proxy"]["layer"], finding.figures["proxy"]["layers"] - 1
+    if layer == last:
+        seen = "the same features as the final model"
+    elif layer <= last // 3:
+        seen = "the backbone's first layers, which see colour and fine texture but little shape"
+    else:
+        seen = "the backbone's middle layers, which see textures, scenes and parts"
+    return Proxy(finding.proxy_logits, f"a simple linear model on {seen}", finding, finding.noise)
+
+
+def _finding(inputs: Inputs) -> Finding:
+    assert inputs.proxy is not None
+    assert inputs.proxy.finding is not None
+    return inputs.proxy.finding
 
 
 def _fine_tuning(inputs: Inputs) -> Stage:
-    finding = inputs.find()
+    finding = _finding(inputs)
+    if inputs.settings.plus.correct != "never":
+        inputs = relabelled(inputs, finding.noise)
     if not finding.strength:
         return _from_head(adjusted_finetuning(inputs, None), finding.head)
     train, validation = np.split(finding.bias, [len(inputs.data.train.labels)])
     bias = BiasValues(train, validation, finding.log_prior.shape[1])
-    return _from_head(tempered_finetuning(inputs, bias, finding.log_prior), finding.head)
+    return _from_head(tempered_finetuning(inputs, bias, finding), finding.head)
 
 
 def _plain_fine_tuning(inputs: Inputs) -> Stage:
     settings = inputs.settings
     recipe = dataclasses.replace(settings.finetune, learning_rate=settings.baseline.learning_rate)
-    return _from_head(adjusted_finetuning(inputs, None, recipe=recipe), inputs.find().plain)
+    return _from_head(adjusted_finetuning(inputs, None, recipe=recipe), _finding(inputs).plain)
 
 
 def _from_head(stage: Stage, head: Head) -> Stage:
@@ -55,8 +72,8 @@ _OF_TRAINING = (
 )
 HEAD_ALONE = form(
     proxy=found_proxy,
-    final_stage=lambda inputs: inputs.find().head,
-    baseline_stage=lambda inputs: inputs.find().plain,
+    final_stage=lambda inputs: _finding(inputs).head,
+    baseline_stage=lambda inputs: _finding(inputs).plain,
     ignores=(
         *(f"finetune.{name}" for name in _OF_TRAINING.split()),
         *(f"plus.{name}" for name in ("clusters", "power", "rotation", "zoom", "shift")),

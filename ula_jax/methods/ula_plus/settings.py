@@ -7,6 +7,7 @@ from typing import Annotated
 from ula_jax.config.settings import Fraction, Settings, between, one_of
 from ula_jax.errors import UserError
 from ula_jax.methods.method import Method
+from ula_jax.shortcuts.finder import CORRECTIONS
 
 
 @dataclass(frozen=True)
@@ -17,15 +18,21 @@ class PlusSettings:
     rotation: Annotated[float, between(0, 180)] = 12.0
     zoom: Annotated[float, between(0, 0.5)] = 0.12
     shift: Annotated[float, between(0, 0.5)] = 0.07
+    correct: Annotated[str, one_of(*CORRECTIONS)] = "auto"
+    use_tags: bool = False
     recipe: Annotated[int, between(0, 2)] = 0
 
 
-def check_start(settings: Settings) -> None:
+def check_shared(settings: Settings) -> None:
     if settings.finetune.start == "scratch":
         raise UserError(
             "finetune.start=scratch does not go with ula_plus, whose heads need the pretrained "
             "features."
         )
+    if settings.plus.recipe == 1 and (settings.plus.use_tags or settings.plus.correct != "auto"):
+        raise UserError("plus.recipe=1 has neither --correct nor --use-tags. Leave one side out.")
+    if settings.plus.use_tags and settings.plus.correct == "never":
+        raise UserError("--use-tags corrects for the tagged cue, so leave out --correct=never.")
 
 
 form = partial(
@@ -34,5 +41,5 @@ form = partial(
     pretrains=True,
     uses_bias_labels=False,
     settings={"plus": PlusSettings},
-    check=check_start,
+    check=check_shared,
 )

@@ -6,9 +6,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from ula_jax.config.settings import Settings
 from ula_jax.data.augment.warp import Warp, apply_warps, sample_warps
 from ula_jax.methods.classifier import Adjustment, adjusted_finetuning, varied
 from ula_jax.methods.method import Inputs
+from ula_jax.shortcuts.finding import Finding
+from ula_jax.shortcuts.noise import LEAST_RATE, Noise
 from ula_jax.training.mesh import replicate
 from ula_jax.training.stage import Metrics, Stage
 from ula_jax.training.supervised import SupervisedBatch, SupervisedState, Variation
@@ -37,20 +40,34 @@ class Warped(Variation):
         return self.plain.step(state, batch._replace(inputs=apply_warps(batch.inputs, warps)), key)
 
 
-def tempered_finetuning(
-    inputs: Inputs, bias: BiasValues, unsampled_prior: np.ndarray | None = None
-) -> Stage:
-    """`unsampled_prior` is a proxy's own log p(class | bias), for when nothing is resampled."""
+def tempered_finetuning(inputs: Inputs, bias: BiasValues, finding: Finding | None = None) -> Stage:
+    """A `finding` says how far to correct, and has its own prior for when nothing is resampled."""
     plus, labels = inputs.settings.plus, np.asarray(inputs.data.train.labels)
-    shape = inputs.data.num_classes, bias.width
-    weights, log_prior = temper(labels, bias.train, shape, plus.power)
-    if unsampled_prior is not None and not plus.power:
-        log_prior = unsampled_prior
+    shape, strength = (inputs.data.num_classes, bias.width), finding.strength if finding else 1.0
+    weights, log_prior = temper(labels, bias.train, shape, strength * plus.power)
+    log_prior = finding.log_prior if finding and not plus.power else strength * log_prior
     adjustment = Adjustment(*replicate([bias.train, bias.validation, log_prior]))
-    stage = adjusted_finetuning(inputs, adjustment)
-    if any(largest := Warp(plus.rotation, plus.zoom, plus.shift, plus.shift)):
-        stage = varied(stage, lambda plain: Warped(plain, largest))
+    stage = warped(adjusted_finetuning(inputs, adjustment), inputs.settings)
     return dataclasses.replace(stage, sampling=replicate(weights) if plus.power else None)
+
+
+def warped(stage: Stage, settings: Settings) -> Stage:
+    plus = settings.plus
+    largest = Warp(plus.rotation, plus.zoom, plus.shift, plus.shift)
+    return varied(stage, lambda plain: Warped(plain, largest)) if any(largest) else stage
+
+
+def relabelled(inputs: Inputs, noise: Noise | None) -> Inputs:
+    """With the likelier class in place of each label, unless hardly any is wrong."""
+    if noise is None or noise.rate < LEAST_RATE:
+        return inputs
+    data = inputs.data
+    train, validation = replicate(np.split(noise.likelier, [len(data.train.labels)]))
+    data = data._replace(
+        train=data.train._replace(labels=train),
+        validation=data.validation._replace(labels=validation),
+    )
+    return dataclasses.replace(inputs, data=data)
 
 
 def temper(

@@ -1,11 +1,16 @@
 """All that is known of format 1. Its files are upgraded as they are read, and never rewritten."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from ula_jax.config.identity import fields_of
 from ula_jax.config.parsing import changed
 from ula_jax.config.settings import Settings
+from ula_jax.data.own.names import naturally_sorted
+from ula_jax.data.types import Dataset
 
 # What the config `own` said, where today's leaves the choice open.
 _OWN_DEFAULTS = {
@@ -53,6 +58,25 @@ def settled(fields: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     if fields.get("model.weights", "").strip().lower() == "auto" and backbone in _WEIGHTS:
         implied["model.weights"] = _WEIGHTS[backbone]
     return {**fields, **implied}, _OWN_DEFAULTS | implied
+
+
+def as_begun(dataset: Dataset, auto: Mapping[str, Any]) -> Dataset:
+    """A run of format 1, which `auto` tells, has the classes of its test split among its own."""
+    catalog = dataset.catalog
+    if auto.get("plus.recipe") != 1 or not (catalog and catalog.test_only_classes):
+        return dataset
+    names = naturally_sorted(ours := (*catalog.class_names, *catalog.test_only_classes))
+    numbers, data = np.array([names.index(name) for name in ours], np.int32), dataset.training
+    train, validation, test = (
+        replace(each, labels=numbers[each.labels])
+        for each in (data.train, data.validation, dataset.test.examples)
+    )
+    return replace(
+        dataset,
+        training=replace(data, train=train, validation=validation, num_classes=len(names)),
+        test=replace(dataset.test, examples=test),
+        catalog=replace(catalog, class_names=names, test_only_classes=()),
+    )
 
 
 def as_named_then(settings: Settings) -> Settings:

@@ -13,7 +13,7 @@ from ula_jax.data.batching import batch_shape
 from ula_jax.shortcuts import heads
 from ula_jax.shortcuts.finding import Finding, Head, Kind
 from ula_jax.shortcuts.heads import Recipe, Task, batches, fit, held_out_logits, scaling_of
-from ula_jax.shortcuts.noise import calibrated
+from ula_jax.shortcuts.noise import Noise, calibrated
 from ula_jax.training.epoch import plan_epoch
 from ula_jax.training.stage import stage_keys
 
@@ -51,14 +51,18 @@ def format_1_finding(
     *early, task = (Task(layer, scaling_of(layer), labels, folds) for layer in layers)
     loud = task._replace(scaling=scaling_of(task.features, each=False))
 
-    def fitted(task: Task, grid: list[tuple[float, float, float]], bias: np.ndarray) -> list[_Fitted]:
+    def fitted(
+        task: Task, grid: list[tuple[float, float, float]], bias: np.ndarray
+    ) -> list[_Fitted]:
         prior = _log_prior(labels, bias, classes)
         recipes = [Recipe(p, e * prior, bias, np.exp(-w * prior[labels, bias])) for p, e, w in grid]
         found = fit(task, recipes, _FOLDS, batches(len(labels), rng))
         every = [held_out_logits(task, found, at) for at in range(len(grid))]
         kernels, offsets = found.kernel.mean(axis=1), found.bias.mean(axis=0)
         return [
-            _Fitted(grid[at], recipes[at], logits, Head(kernels[:, at], offsets[at], logits.argmax(1)))
+            _Fitted(
+                grid[at], recipes[at], logits, Head(kernels[:, at], offsets[at], logits.argmax(1))
+            )
             for at, logits in enumerate(every)
         ]
 
@@ -92,8 +96,7 @@ def format_1_finding(
         proxy_logits=calibrated(proxy.logits, labels),
         head=final[0],
         plain=final[1],
-        likelier=labels,
-        doubt=np.zeros(len(labels), np.float32),
+        noise=Noise.none(labels),
         counted=np.ones(len(labels), bool),
         figures={
             "proxy": {"layer": proxy.layer, "layers": len(layers), "conviction": proxy.conviction},
@@ -132,19 +135,28 @@ def _unadjusted(tried: list[_Fitted], labels: np.ndarray) -> tuple[_Fitted, _Fit
     plain = max(tried[:3], key=lambda each: np.mean(each.head.predictions == labels))
     sizes = np.bincount(labels)
     rivals = [plain, *tried[3:]] if sizes.max() > 1.2 * sizes[sizes > 0].min() else [plain]
-    return plain, max(rivals, key=lambda r: _balanced(r.head.predictions, labels) + 0.01 * (r is plain))
+    return plain, max(
+        rivals, key=lambda r: _balanced(r.head.predictions, labels) + 0.01 * (r is plain)
+    )
 
 
-def _trial(tried: _Fitted, unadjusted: _Fitted, proxy: _Proxy, labels: np.ndarray) -> tuple[float, bool]:
+def _trial(
+    tried: _Fitted, unadjusted: _Fitted, proxy: _Proxy, labels: np.ndarray
+) -> tuple[float, bool]:
     guesses, firm = proxy.logits.argmax(axis=1), proxy.firm
     if not (firm.any() and (guesses == labels).any()):
         return 0.0, False
-    change = (tried.head.predictions == labels).astype(float) - (unadjusted.head.predictions == labels)
+    change = (tried.head.predictions == labels).astype(float) - (
+        unadjusted.head.predictions == labels
+    )
     share, gain, variance = max(1 / proxy.logits.shape[1], 0.2), 0.0, 0.0
     for rows, part in ((guesses == labels, share), (firm, 1 - share)):
         weights = 1 / np.bincount(labels)[labels[rows]]
         mean = (weights := weights / weights.sum()) @ change[rows]
-        gain, variance = gain + part * mean, variance + part**2 * weights**2 @ (change[rows] - mean) ** 2
+        gain, variance = (
+            gain + part * mean,
+            variance + part**2 * weights**2 @ (change[rows] - mean) ** 2,
+        )
     sides = np.mean(tried.logits[firm, labels[firm]] > tried.logits[firm, guesses[firm]])
     return gain, firm.sum() >= 15 and gain > 2 * variance**0.5 and sides > 0.5 + firm.sum() ** -0.5
 
@@ -166,5 +178,7 @@ def _refitted(task: Task, chosen: _Fitted, settings: Settings, size: int) -> Hea
     count = size * -(-heads.steps_for(size) * heads.BATCH_SIZE // (epochs * size))
     batch_size = batch_shape(count, heads.BATCH_SIZE)[1]
     plan = np.concatenate([plan_epoch(key, e + 1, count, batch_size)[0] for e in range(epochs)])
-    kernel, bias = fit(task._replace(folds=np.ones_like(task.folds)), [chosen.recipe], 1, plan % size)
+    kernel, bias = fit(
+        task._replace(folds=np.ones_like(task.folds)), [chosen.recipe], 1, plan % size
+    )
     return Head(kernel[:, 0, 0], bias[0, 0], chosen.head.predictions)
