@@ -1,4 +1,4 @@
-"""Makes one of the paper's tables or figures, or a table of uLA+. It continues if stopped.
+"""Makes one of the paper's tables or figures, or one of ours. It continues if stopped.
 
     python -m experiments.paper table1 [--data=ccifar10] [--scale=paper] [--config.FIELD=VALUE ...]
 
@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from experiments.paper import ablations, comparisons, plus, probes, regret, validation
+from experiments.paper import ablations, comparisons, defaults, plus, probes, regret, validation
 from experiments.paper.bench import Bench
 from experiments.paper.plots import figure_class
 from ula_jax.cli import split_overrides
@@ -21,6 +21,7 @@ from ula_jax.training.hardware import keep_compiled_programs
 _PRETRAINED = ("cmnist", "ccifar10", "smpi3d", "celeba", "smnist")
 # What makes each, and the sets that it can be made on. The first is the default.
 MAKERS: dict[str, tuple[Callable[[Bench], str], Sequence[str]]] = {
+    "defaults": (defaults.defaults, defaults.SETS),
     "table1": (comparisons.table1, ("cmnist", "ccifar10")),
     "table2": (comparisons.table2, ("waterbirds", "celeba")),
     "table3": (comparisons.table3, ("smnist", "smpi3d")),
@@ -31,10 +32,8 @@ MAKERS: dict[str, tuple[Callable[[Bench], str], Sequence[str]]] = {
     "figure4": (validation.figure4, _PRETRAINED),
     "figure5": (probes.figure5, ("cmnist", "ccifar10")),
     "figure6": (ablations.figure6, _PRETRAINED),
-    "plus": (plus.accuracy, ("cmnist",)),
     "plus_ablation": (plus.ablation, ("cmnist",)),
     "plus_regret": (regret.regret, ("cmnist",)),
-    "plus_systematic": (plus.systematic, ("cmnist",)),
     "plus_unsuited": (plus.unsuited, ("cmnist",)),
 }
 
@@ -53,7 +52,9 @@ def main(argv: Sequence[str]) -> None:
         default="small",
         help="for two CPU cores, or the paper's",
     )
-    parser.add_argument("--seeds", help="a count, or a list (default: 3, or the paper's 5)")
+    parser.add_argument(
+        "--seeds", help="a count, or a list (default: 3; 5 for defaults and at paper scale)"
+    )
     parser.add_argument("--trials", type=int, help="of each search")
     parser.add_argument(
         "--workdir",
@@ -68,9 +69,10 @@ def main(argv: Sequence[str]) -> None:
         make, sets = MAKERS[given.name]
         if (data := given.data or sets[0]) not in sets:
             raise UserError(f"For {given.name}, --data must be one of {', '.join(sets)}.")
-        if given.name.startswith("plus") and given.scale != "small":
-            raise UserError(f"{given.name} has one scale, that of cmnist:plus. Leave out --scale.")
-        seeds = parse_seeds(given.seeds or ("3" if given.scale == "small" else "5"), 0)
+        if given.name.startswith(("plus", "defaults")) and given.scale != "small":
+            raise UserError(f"{given.name} has only the small scale. Leave out --scale.")
+        has_few_seeds = given.scale == "small" and given.name != "defaults"
+        seeds = parse_seeds(given.seeds or ("3" if has_few_seeds else "5"), 0)
         out = given.out or given.workdir
         bench = Bench(data, given.scale, seeds, given.trials, given.workdir, out, overrides)
         # Mistakes show now, and not after hours.

@@ -1,4 +1,4 @@
-"""uLA+ on coloured digits: its accuracy, what each part is worth, and data that do not suit it."""
+"""uLA+ on coloured digits: what each part is worth, and data that do not suit it."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -24,26 +24,16 @@ _PARTS: dict[str, Fields] = {
     "no resampling": {"plus.power": 0},
     "no warps": _NO_WARPS,
 }
-_SYSTEMATIC: dict[str, Fields] = {
+SYSTEMATIC: dict[str, Fields] = {
     f"{count} colours": {"data.name": "smnist", "data.colors_per_class": count} for count in (2, 5)
 }
 _WRONG_LABELS = 0.05
 _FIGURES = {"balanced": "group-balanced, %", "iid": "i.i.d., %"}
 
 
-def accuracy(bench: Bench) -> str:
-    runs = _runs(bench, {"uLA+": {}}, RATIOS)
-    longest = max(run["seconds"] for each in runs.values() for run in each)
-    return f"{_both_tests(runs)}\n\nThe longest run took {longest:.0f} s."
-
-
-def systematic(bench: Bench) -> str:
-    return _both_tests(_runs(bench, {"uLA+": {}}, _SYSTEMATIC))
-
-
 def ablation(bench: Bench) -> str:
-    columns = {"0.5%": RATIOS["0.5%"], "2 colours": _SYSTEMATIC["2 colours"]}
-    return _table(_runs(bench, _PARTS, columns))
+    columns = {"0.5%": RATIOS["0.5%"], "2 colours": SYSTEMATIC["2 colours"]}
+    return _table(runs_of(bench, _PARTS, columns))
 
 
 def unsuited(bench: Bench) -> str:
@@ -91,7 +81,7 @@ def _job(bench: Bench, config: str, fields: Fields, wrong_labels: float = 0.0) -
     return Job(f"run with {wrong_labels} wrong" if wrong_labels else "run", config, fields, run)
 
 
-def _runs(
+def runs_of(
     bench: Bench, rows: Mapping[str, Fields], columns: Mapping[str, Fields]
 ) -> dict[tuple[str, str], list[Row]]:
     jobs = {

@@ -1,0 +1,91 @@
+"""The shipped configs as they are, with no search: the figures that the docs lead with."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from experiments.common import markdown_table
+from experiments.paper import plus
+from experiments.paper.bench import Bench, Job, Row
+from experiments.paper.comparisons import RATIOS, bias_labels, cell, title
+from experiments.paper.plus import Fields
+from experiments.paper.published import COMPARISONS
+from ula_jax.config import settings_from
+from ula_jax.selection import RULES, main_rule
+
+_NAME = "defaults"
+_COLUMNS: dict[str, dict[str, Fields]] = {
+    "cmnist": {**RATIOS},
+    "smnist": {f"{count} colours": {"data.colors_per_class": count} for count in (2, 5)},
+    "ccifar10": {"5%": RATIOS["5%"]},
+}
+_METHODS = {"cmnist": ("ula", "sla", "erm"), "smnist": ("ula", "erm"), "ccifar10": ("ula", "erm")}
+_FIGURES = {"balanced": "Group-balanced accuracy", "iid": "I.i.d. accuracy"}
+SETS = tuple(_COLUMNS)
+
+
+class Line(NamedTuple):
+    """A row of the table. `runs` has every seed's run, for each column."""
+
+    title: str
+    method: str
+    rule: str
+    runs: Sequence[Sequence[Row]]
+
+
+def defaults(bench: Bench) -> str:
+    others = [{"method": method} for method in _METHODS[bench.data]]
+    bench.check_overrides(list(_COLUMNS[bench.data].values()))  # Before any run.
+    first = _plus_on_features(bench) if bench.data == "ccifar10" else _plus_on_digits(bench)
+    lines = [first, *(_measured(bench, fields) for fields in others)]
+    return "\n\n".join(
+        f"{caption}, %:\n\n{_table(bench, lines, figure)}" for figure, caption in _FIGURES.items()
+    )
+
+
+def _plus_on_digits(bench: Bench) -> Line:
+    """These runs are recorded with those of the ablation, which shares some of them."""
+    columns = RATIOS if bench.data == "cmnist" else plus.SYSTEMATIC
+    runs = plus.runs_of(dataclasses.replace(bench, data="cmnist"), {"": {}}, columns)
+    return Line(title("ula_plus"), "ula_plus", "clusters", list(runs.values()))
+
+
+def _plus_on_features(bench: Bench) -> Line:
+    """Today's recipe, unless the results already hold every run of the earlier one."""
+    today = {"method": "ula_plus"}
+    earlier = {**today, "plus.recipe": 1}
+    if bench.has_recorded(_NAME, _jobs(bench, earlier)):
+        return _measured(bench, earlier)._replace(title=f"{title('ula_plus')}, earlier recipe")
+    return _measured(bench, today)
+
+
+def _jobs(bench: Bench, fields: Fields) -> list[Job]:
+    return [
+        bench.run_job({**fields, **column, "seed": seed})
+        for seed in bench.seeds
+        for column in _COLUMNS[bench.data].values()
+    ]
+
+
+def _measured(bench: Bench, fields: Fields) -> Line:
+    runs, width = bench.measure(_NAME, _jobs(bench, fields)), len(_COLUMNS[bench.data])
+    rule = main_rule(settings_from(bench.load(bench.config, fields))) or "own"
+    by_column = [runs[column::width] for column in range(width)]
+    return Line(title(fields["method"]), fields["method"], rule, by_column)
+
+
+def _table(bench: Bench, lines: Sequence[Line], figure: str) -> str:
+    # Only on coloured MNIST is our network the paper's, so that its figures compare.
+    published = COMPARISONS["cmnist"] if (bench.data, figure) == ("cmnist", "balanced") else {}
+
+    def row(line: Line) -> list[str]:
+        theirs = published.get((line.method, line.rule), [None] * len(line.runs))
+        return [
+            line.title,
+            RULES[line.rule].title if line.rule in RULES else "cross-validation",
+            bias_labels(line.method, line.rule),
+            *(cell(runs, line.rule, figure, t) for runs, t in zip(line.runs, theirs, strict=True)),
+        ]
+
+    header = ["method", "epoch selected by", "bias labels", *_COLUMNS[bench.data]]
+    return markdown_table(header, map(row, lines))
