@@ -8,7 +8,7 @@ rates were not published, so it takes those of the authors' example script.
 `ccifar10:small` takes 5 to 20 minutes on two CPU cores. It has 30,000 training images at 5%,
 enlarged to 128 px, and an ImageNet ResNet-18 in place of pretraining. It fine-tunes the head alone,
 which gave uLA a better result than the few epochs of the whole network that two cores allow.
-docs/results.md has both.
+docs/results.md has the accuracies.
 """
 
 from ml_collections import ConfigDict

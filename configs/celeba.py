@@ -9,7 +9,7 @@ published, so it takes those of the authors' example script.
 ImageNet ResNet-18 in place of pretraining, and three epochs. It takes about 11 minutes.
 Its rates are untuned.
 
-Neither has been run on the real data. docs/data.md says where that goes.
+Neither has been run on the real data. docs/reproduce.md says where that goes.
 """
 
 from ml_collections import ConfigDict

@@ -6,7 +6,7 @@ The default is the paper's algorithm at sizes for a laptop. On two CPU cores it 
 minutes, and reaches about 88% group-balanced accuracy at the default ratio of 1%.
 docs/results.md has every ratio, and how these values were chosen. `cmnist:small` is the same.
 
-`cmnist:plus` is uLA+, which is more accurate, and no slower: see docs/ula-plus.md.
+`cmnist:plus` is uLA+, which is more accurate, and no slower: see docs/method.md.
 
 `cmnist:paper` has the paper's sizes. Its tuned rates were not published, so it takes those of the
 authors' example script. It needs over an hour on two cores, and has not been run to its end.
@@ -16,7 +16,7 @@ from ml_collections import ConfigDict
 
 from ula_jax.config import as_plus, check_variant, default_config
 
-# The rate and the decay that each baseline's search chose, in docs/paper.md.
+# The rate and the decay that each baseline's search chose: see docs/results.md.
 _SEARCHED = {
     **dict.fromkeys(("lff", "dfa", "lc", "masktune"), (0.00175, 0.0)),
     **dict.fromkeys(("jtt", "group_dro"), (0.0143, 0.252)),

@@ -3,7 +3,7 @@
     make demo
 
 It needs the `demo` extra and no download. On two CPU cores it takes under a minute, and uLA
-leads ERM by tens of points. docs/results.md has the figures.
+leads ERM by tens of points.
 """
 
 from ml_collections import ConfigDict

@@ -9,7 +9,7 @@ published, so it takes those of the authors' example script.
 and a few epochs. It still pretrains, since ImageNet's weights know little of these images.
 It takes about 13 minutes. Its rates are untuned.
 
-Neither has been run on the real data. docs/data.md says where that goes.
+Neither has been run on the real data. docs/reproduce.md says where that goes.
 """
 
 from ml_collections import ConfigDict

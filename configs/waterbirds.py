@@ -9,7 +9,7 @@ those of Sagawa et al. (2020), who made the data set.
 `waterbirds:small` is for two CPU cores: all the images, at 96 px, an ImageNet ResNet-18, and four
 epochs of AdamW. It takes about 16 minutes. Its rates are untuned.
 
-Neither has been run on the real data. docs/data.md says where that goes.
+Neither has been run on the real data. docs/reproduce.md says where that goes.
 """
 
 from ml_collections import ConfigDict

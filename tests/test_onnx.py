@@ -98,7 +98,7 @@ def test_the_example_in_the_docs_predicts_as_we_do(tmp_path, monkeypatch, capsys
     coarse = Image.fromarray(rng.integers(256, size=(9, 7, 3), dtype="u1"))
     coarse.resize((1100, 1300), Image.Resampling.NEAREST).save(paths[1], exif=turned)
 
-    page = (support.REPOSITORY / "docs" / "export.md").read_text(encoding="utf-8")
+    page = (support.REPOSITORY / "docs" / "your-model.md").read_text(encoding="utf-8")
     blocks, names = re.findall(r"```python\n(.*?)```", page, flags=re.DOTALL), {}
     exec(next(block for block in blocks if "onnxruntime" in block), names)
 

@@ -1,13 +1,14 @@
 """The commands behind the paper's tables and figures, on tiny data."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from experiments.common import RESULTS
-from experiments.paper import bench, comparisons
+from experiments.paper import bench, comparisons, defaults
 from experiments.paper.__main__ import main
 from experiments.paper.plus import with_wrong_labels
 from experiments.paper.validation import correlation
@@ -16,7 +17,18 @@ from ula_jax.config import settings_from
 from ula_jax.data.sources import load_dataset
 from ula_jax.runs.folder import RunFolder
 
-RECORDED = sorted((RESULTS / "paper").glob("*.md"))
+RECORDED = RESULTS / "paper"
+# The heading of each benchmark's table, and the comparison that has its baselines.
+BENCHMARKS = {
+    "cmnist": ("Coloured MNIST", "table1"),
+    "smnist": ("Unseen groups of coloured MNIST", "table3"),
+    "ccifar10": ("Corrupted CIFAR-10", None),
+}
+ABLATIONS = [
+    path
+    for path in sorted(RECORDED.glob("*.md"))
+    if not path.stem.startswith(("defaults", "table1", "table3"))
+]
 
 
 @pytest.fixture(scope="module")
@@ -122,9 +134,65 @@ def test_a_correlation_has_fishers_interval():
     assert correlation(np.arange(5), np.array([1, 0, 3, 2, 4])) == "0.80 (-0.28 to 0.99)"
 
 
-@pytest.mark.parametrize("table", RECORDED, ids=lambda path: path.stem)
-def test_the_docs_have_the_recorded_table(table):
-    name, count = ("ula-plus.md", 2) if table.stem.startswith("plus") else ("paper.md", 1)
-    page = (support.REPOSITORY / "docs" / name).read_text(encoding="utf-8")
-    blocks = table.read_text(encoding="utf-8").strip().split("\n\n")
-    assert [block for block in blocks[:count] if block not in page] == []
+def tables_in(text):
+    return [block for block in text.strip().split("\n\n") if block.startswith("|")]
+
+
+def rows_of(table):
+    header, _, *rows = (
+        [cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()
+    )
+    return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+def recorded_rows(name, data):
+    text = (RECORDED / f"{name}_{data}_small.md").read_text(encoding="utf-8")
+    return rows_of(tables_in(text)[0])
+
+
+@pytest.fixture(scope="module")
+def results_page():
+    return (support.REPOSITORY / "docs" / "results.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("path", ABLATIONS, ids=lambda path: path.stem)
+def test_the_docs_have_the_recorded_ablation(results_page, path):
+    tables = tables_in(path.read_text(encoding="utf-8"))
+    assert [table for table in tables if table not in results_page] == []
+
+
+@pytest.mark.parametrize("data", BENCHMARKS)
+def test_the_docs_have_one_recorded_figure_for_each_method(results_page, data):
+    heading, comparison = BENCHMARKS[data]
+    (table,) = tables_in(results_page.partition(f"\n## {heading}\n")[2].partition("\n## ")[0])
+    shown, expected = rows_of(table), {}
+    # A shipped config's row goes before a searched one, and a label-free rule before true groups.
+    for name in filter(None, ("defaults", comparison)):
+        for row in recorded_rows(name, data):
+            expected.setdefault(row["method"], {column: row[column] for column in shown[0]})
+    assert len(shown) == len(expected)
+    assert {row["method"]: row for row in shown} == expected
+
+
+@pytest.mark.parametrize("data", BENCHMARKS)
+def test_the_recorded_runs_give_the_recorded_defaults(tmp_path, monkeypatch, data):
+    monkeypatch.delattr(bench.pipeline, "run")
+    for path in RECORDED.glob("*.jsonl"):
+        shutil.copy(path, tmp_path)
+    main(["defaults", f"--data={data}", f"--workdir={tmp_path}"])
+    name = f"defaults_{data}_small.md"
+    assert (tmp_path / name).read_bytes() == (RECORDED / name).read_bytes()
+
+
+def test_new_defaults_are_measured_with_todays_recipe(tmp_path, monkeypatch):
+    def run(config, *_, **__):
+        ran.append((config.method, config.plus.recipe))
+        rule = {"ula_plus": "own", "ula": "cells", "erm": "accuracy"}[config.method]
+        return {rule: {"balanced": 0.5, "iid": 0.9}}
+
+    ran = []
+    monkeypatch.setattr(bench.pipeline, "run", run)
+    monkeypatch.setattr(bench, "by_rule", dict)
+    table = defaults.defaults(bench.Bench("ccifar10", "small", [0], None, tmp_path, tmp_path))
+    assert ran == [("ula_plus", 0), ("ula", 0), ("erm", 0)]
+    assert "| uLA+ | cross-validation | none | 50.0 |" in table

@@ -1,1 +1,1 @@
-"""The tables and figures of Tsirigotis et al. (2023). See docs/paper.md."""
+"""The tables and figures of Tsirigotis et al. (2023). See docs/reproduce.md."""

@@ -101,7 +101,9 @@ def data_root(settings: DataSettings) -> Path:
         return own_copy(root)
     copy = benchmark_copy(root, source.in_bucket)
     if not copy and not source.fetches:
-        raise UserError(f"{root} has no folder for {settings.name}. See docs/data.md for its name.")
+        raise UserError(
+            f"{root} has no folder for {settings.name}. See docs/reproduce.md for its name."
+        )
     return copy or _default_root()
 
 

@@ -1,4 +1,4 @@
-"""A sweep's folder, which several workers may have open. docs/sweeps.md gives the format."""
+"""A sweep's folder, which several workers may have open. docs/runs.md gives the format."""
 
 import os
 from collections.abc import Mapping, Sequence
