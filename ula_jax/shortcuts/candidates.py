@@ -1,96 +1,147 @@
 """Tries a few proxies in each view of the examples, and picks the one that reads a cue best."""
 
 import logging
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ula_jax.shortcuts.corrections import TRIAL_PENALTY, Examples, log_prior, tried
+from ula_jax.shortcuts import noise
+from ula_jax.shortcuts.corrections import Examples, adjusting, tried
 from ula_jax.shortcuts.evidence import LEAST_MEMBERS, Evidence, weigh
-from ula_jax.shortcuts.heads import Recipe
-from ula_jax.shortcuts.proxies import held_out_guesses
+from ula_jax.shortcuts.proxies import View, held_out_guesses
 
 _log = logging.getLogger(__name__)
-# The shrinkage and the rounds of each proxy.
-KINDS = [(0.002, 0), (0.002, 6), (0.03, 6)]
-P = dict(none=2.0, full=5.0, gap=30.0, rival=0.4, merge=0)
+# The support at which a correction begins, and at which it is whole.
+SOME_SUPPORT, FULL_SUPPORT = 2.0, 5.0
+# The model of mistakes is not exact, and the more of them there are, the more that shows.
+_PER_LOST_ACCURACY, _PER_FIRMNESS, _PER_MISTAKE = 25.0, 0.035, 0.002
+_SLIGHT_LOSS = 0.04
+_RIVAL_SHARE = 0.7
+_MOST_RETRIED, _MISTAKES_TO_CLEAR = 4, 100
 _MOST_TRIED_OUTPUTS = 160  # Proxies times classes.
 
 
 class Candidate(NamedTuple):
-    """A proxy. `support` is its evidence for a cue, less what chance could give such a proxy."""
+    """A proxy. `support` is its evidence for a cue, less what speaks against acting on that."""
 
-    view: int
+    layer: int
     logits: np.ndarray  # [N, K], held out.
-    accuracy: float
+    accuracy: float  # Class-balanced.
     evidence: Evidence
     firmness: float  # The evidence, were no label wrong.
-    support: float
+    support: float = 0.0
 
     @property
     def strength(self) -> float:
         """How much of a full correction the evidence calls for."""
-        return float(np.clip((self.support - P["none"]) / (P["full"] - P["none"]), 0, 1))
+        return float(np.interp(self.support, (SOME_SUPPORT, FULL_SUPPORT), (0, 1)))
 
 
 def candidates(
-    views: list[np.ndarray], examples: Examples, rng: np.random.Generator
+    views: Sequence[View], examples: Examples, erm_hits: np.ndarray, rng: np.random.Generator
 ) -> list[Candidate]:
-    """`views` are principal components."""
+    """`erm_hits` marks the examples that ordinary training gets right, held out."""
     labels, classes, weights = examples.task.labels, examples.classes, examples.weights
     sizes = np.bincount(labels, weights, classes)
     # A stray class would count as much as any other, and has nothing to teach.
     even = weights * (sizes >= min(LEAST_MEMBERS, np.sort(sizes)[-2]))[labels] / sizes[labels]
     found = []
-    for view, points in enumerate(views):
-        for kind in KINDS:
-            logits = held_out_guesses(points, labels, even, examples.fine_folds, classes, *kind)
+    for layer, points, fits in views:
+        for shrinkage, rounds, least_conflicts in fits:
+            logits = held_out_guesses(
+                points, labels, even, examples.fine_folds, classes, shrinkage, rounds
+            )
             accuracy = float(np.average(logits.argmax(axis=1) == labels, weights=even))
             evidence = weigh(logits, labels, weights, None)
-            found.append(Candidate(view, logits, accuracy, evidence, _total(evidence), 0.0))
+            if evidence.conflicts.sum() >= least_conflicts * weights.sum():
+                found.append(Candidate(layer, logits, accuracy, evidence, _total(evidence.weight)))
 
-    ranked = sorted(range(len(found)), key=lambda at: -found[at].firmness)
-    firm = [
-        at
-        for at in ranked[: max(2, _MOST_TRIED_OUTPUTS // classes)]
-        if found[at].firmness > P["none"]
-    ]
-    _log.info("Tried %d simple models. Testing the %d that err firmly", len(found), len(firm))
-    guesses = [found[at].logits.argmax(axis=1) for at in firm]
-    recipes = [
-        Recipe(TRIAL_PENALTY, log_prior(labels, each, weights, (classes,) * 2), each, weights)
-        for each in guesses
-    ]
     best = max(each.accuracy for each in found)
-    for at, head in zip(firm, tried(examples, recipes, rng), strict=True):
-        evidence = weigh(found[at].logits, labels, weights, head)
-        overcount = _overcount(found[at].logits.argmax(axis=1) != labels, examples)
-        support = _total(evidence) / overcount - P["gap"] * (best - found[at].accuracy)
-        found[at] = found[at]._replace(evidence=evidence, support=max(support, 0.0))
+    worth = [_support(each, each.firmness, best, examples, erm_hits) for each in found]
+    ranked = np.argsort(worth)[::-1][: max(2, _MOST_TRIED_OUTPUTS // classes)]
+    firm = [at for at in ranked if worth[at] > SOME_SUPPORT]
+    _log.info("Tried %d simple models, of which %d may read a cue", len(found), len(firm))
+    # Wrong labels blur a head. So the most promising get a second one, which doubts those labels.
+    trust = dict.fromkeys(firm, weights)
+    for is_first in (True, False):
+        recipes = [
+            adjusting(examples, found[at].logits.argmax(axis=1), each) for at, each in trust.items()
+        ]
+        heads = dict(
+            zip(trust, zip(recipes, tried(examples, recipes, rng), strict=True), strict=True)
+        )
+        for at, (_, head) in heads.items():
+            evidence = weigh(found[at].logits, labels, weights, head)
+            support = _support(found[at], _total(evidence.weight), best, examples, erm_hits)
+            found[at] = found[at]._replace(evidence=evidence, support=support)
+        trust = {}
+        for at in sorted(heads, key=lambda at: -found[at].support)[: _MOST_RETRIED * is_first]:
+            recipe, head = heads[at]
+            doubted = noise.estimate(head, recipe.offsets.T[recipe.bias], labels, weights)
+            trust |= {at: weights * (1 - doubted.doubt)} if doubted.rate >= noise.LEAST_RATE else {}
     return found
 
 
-def best_of(found: list[Candidate]) -> Candidate:
+def best_of(found: Sequence[Candidate]) -> Candidate:
     """The most accurate of those with good support, which gets the support of the best."""
     most = max(each.support for each in found)
-    if most <= P["none"]:  # The deepest views know the class too well to stand in for a cue.
-        shallow = [each for each in found if each.view <= 0.65 * found[-1].view]
-        return max(shallow, key=lambda each: each.accuracy)._replace(support=most)
-    rivals = [each for each in found if each.support >= P["rival"] * most]
+    if most > SOME_SUPPORT:
+        rivals = [each for each in found if each.support >= _RIVAL_SHARE * most]
+    else:  # The deepest layers know the class too well to stand in for a cue.
+        rivals = [each for each in found if each.layer <= 0.65 * found[-1].layer]
     return max(rivals, key=lambda each: each.accuracy)._replace(support=most)
 
 
-def _total(evidence: Evidence) -> float:
-    """Chance gives each guess a little, which many classes must not add up to a cue."""
+def values_of(proxy: Candidate) -> np.ndarray:
+    """[N] values of the cue. If only some of the proxy's guesses read one, the rest become one value."""
+    guesses, (weight, _, mistakes, _) = proxy.logits.argmax(axis=1), proxy.evidence
+    rest = weight <= SOME_SUPPORT
+    is_cleared = (
+        2 * len(rest) <= 3 * rest.sum() < 3 * len(rest)
+        and mistakes[rest].sum() >= _MISTAKES_TO_CLEAR
+        and _total(weight[rest]) <= SOME_SUPPORT
+    )
+    return np.where(rest[guesses], rest.argmax(), guesses) if is_cleared else guesses
+
+
+def _total(weights: np.ndarray) -> float:
+    """Chance gives each guess a little evidence, which many classes must not add up to a cue."""
+    return float(max(weights.max(), weights.sum() - 0.5 * max(np.sum(weights > 0.01) - 2, 0)))
+
+
+def _support(
+    proxy: Candidate, evidence: float, best: float, examples: Examples, erm_hits: np.ndarray
+) -> float:
+    """A proxy far below the `best` may have drifted to a cluster that no model goes by."""
+    mistakes, lost = proxy.logits.argmax(axis=1) != examples.task.labels, best - proxy.accuracy
+    heeded = (
+        np.clip(_leaning(mistakes, erm_hits, examples) / lost, 0, 1) if lost > _SLIGHT_LOSS else 1
+    )
+    support = evidence * heeded / _overcount(mistakes, examples)
+    allowance = (
+        _PER_LOST_ACCURACY * lost
+        + _PER_FIRMNESS * proxy.firmness
+        + _PER_MISTAKE * proxy.evidence.mistakes.sum()
+    )
+    return max(float(support - allowance), 0.0)
+
+
+def _leaning(mistakes: np.ndarray, erm_hits: np.ndarray, examples: Examples) -> float:
+    """The most accuracy that ordinary training loses, in any class, where the proxy is wrong."""
+
+    def by_class(rows: np.ndarray) -> np.ndarray:
+        return np.bincount(examples.task.labels, examples.weights * rows, examples.classes)
+
+    usual = (by_class(~mistakes & erm_hits) + 1) / (by_class(~mistakes) + 1)
+    # Three made-up examples keep one unlucky mistake from counting for much.
     return float(
-        max(
-            evidence.weight.max(), evidence.weight.sum() - 0.5 * (np.sum(evidence.mistakes > 0) - 2)
-        )
+        np.max(usual - (by_class(mistakes & erm_hits) + 3 * usual) / (by_class(mistakes) + 3))
     )
 
 
 def _overcount(mistakes: np.ndarray, examples: Examples) -> float:
-    """How many times over a mistake counts, where a patient's or a video's examples err together."""
+    """How many times over a mistake counts, where the examples of a group err together."""
     residuals = examples.weights * (mistakes - np.average(mistakes, weights=examples.weights))
     together, apart = (
         np.square(np.bincount(by, residuals)).sum() for by in (examples.units, examples.copies)

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax
 
 from ula_jax.shortcuts import noise
-from ula_jax.shortcuts.evidence import cell_counts
+from ula_jax.shortcuts.evidence import by_guess, cell_counts
 from ula_jax.shortcuts.finding import Head
 from ula_jax.shortcuts.heads import (
     Recipe,
@@ -20,10 +19,22 @@ from ula_jax.shortcuts.heads import (
 from ula_jax.shortcuts.noise import Noise
 
 FOLDS = 3
-TRIAL_PENALTY = 0.3
-Q = dict(penalty=0.3, rounds=2, least=0.01, made=2, eta=1.0)
+_PENALTY_TIMES_EXAMPLES, _MOST_PENALTY = 350, 0.3
+_NOISE_ROUNDS, _MOST_FITTED_OUTPUTS, _FIRM_SHARE = 3, 200, 0.85
 _PLAIN_PENALTIES = (0.003, 0.03, 0.3)
 _LEAST_BALANCING_GAIN = 0.01
+
+
+class Mix(NamedTuple):
+    """A full correction: `eta` of log p(class | bias) as an offset, and weights of p^-`power`."""
+
+    penalty_factor: float
+    eta: float
+    power: float
+
+
+# The first is the best on average, and serves where there is no time to try them all.
+MIXES = (Mix(3, 0.85, 0.2), Mix(1, 0.72, 0.33), Mix(1, 1, 0), Mix(3, 1, 0), Mix(8, 0.72, 0.33))
 
 
 class Examples(NamedTuple):
@@ -52,13 +63,14 @@ class Ordinary(NamedTuple):
     penalty: float
     balances: bool
     balanced_penalty: float
+    predictions: np.ndarray  # [N]: those of ERM, held out.
 
 
 def log_prior(
     labels: np.ndarray, bias: np.ndarray, weights: np.ndarray, shape: tuple[int, int]
 ) -> np.ndarray:
     """[K, L] log p(class | bias). Two made-up examples for each bias value keep it finite."""
-    counts = cell_counts(labels, bias, weights, shape) + min(1, Q["made"] / shape[0])
+    counts = cell_counts(labels, bias, weights, shape) + min(1, 2 / shape[0])
     return np.log(counts / counts.sum(axis=0)).astype(np.float32)
 
 
@@ -82,49 +94,103 @@ def ordinary(examples: Examples, rng: np.random.Generator) -> Ordinary:
         for eta in range(1 + is_uneven)
         for p in _PLAIN_PENALTIES
     ]
-    hits = np.array([each.argmax(axis=1) == labels for each in tried(examples, recipes, rng)])
+    guesses = np.array([each.argmax(axis=1) for each in tried(examples, recipes, rng)])
+    hits = guesses == labels
     plain = int((hits[:3] @ weights).argmax())
     # A class of a few examples has too loose an accuracy to count in full.
     merits = np.average(hits, axis=1, weights=weights / np.maximum(sizes, 20)[labels])
     if is_uneven and merits[3:].max() > merits[plain] + _LEAST_BALANCING_GAIN:
-        return Ordinary(_PLAIN_PENALTIES[plain], True, _PLAIN_PENALTIES[merits[3:].argmax()])
-    return Ordinary(_PLAIN_PENALTIES[plain], False, _PLAIN_PENALTIES[plain])
+        return Ordinary(
+            _PLAIN_PENALTIES[plain], True, _PLAIN_PENALTIES[merits[3:].argmax()], guesses[plain]
+        )
+    return Ordinary(_PLAIN_PENALTIES[plain], False, _PLAIN_PENALTIES[plain], guesses[plain])
+
+
+def adjusting(
+    examples: Examples, bias: np.ndarray, weights: np.ndarray, mix: Mix = MIXES[0]
+) -> Recipe:
+    """The recipe of a head that ignores `bias`."""
+    labels, width = examples.task.labels, max(examples.classes, int(bias.max()) + 1)
+    prior = log_prior(labels, bias, weights, (examples.classes, width))
+    penalty = mix.penalty_factor * min(
+        _MOST_PENALTY, _PENALTY_TIMES_EXAMPLES / float(weights.sum())
+    )
+    return Recipe(
+        penalty, mix.eta * prior, bias, weights * np.exp(-mix.power * prior[labels, bias])
+    )
 
 
 def corrected(
     examples: Examples,
     usual: Ordinary,
     bias: np.ndarray,
-    width: int,
     strength: float,
     doubt: np.ndarray,
+    mix: Mix = MIXES[0],
 ) -> Recipe:
     """Moves from the ordinary head, at `strength` 0, to the one that ignores `bias`, at 1."""
     labels, weights = examples.task.labels, examples.weights * (1 - doubt)
+    full, rest = adjusting(examples, bias, weights, mix), 1 - strength
     by_class = log_prior(labels, np.zeros_like(labels), weights, (examples.classes, 1))
-    by_bias = log_prior(labels, bias, weights, (examples.classes, width))
-    offsets = log_softmax(
-        Q["eta"] * strength * by_bias + (1 - strength) * usual.balances * by_class, axis=0
+    return Recipe(
+        full.penalty**strength * usual.balanced_penalty**rest,
+        strength * full.offsets + rest * usual.balances * by_class,
+        bias,
+        full.weights**strength * weights**rest,
     )
-    penalty = Q["penalty"] ** strength * usual.balanced_penalty ** (1 - strength)
-    return Recipe(penalty, offsets.astype(np.float32), bias, weights)
+
+
+def best_mix(
+    examples: Examples,
+    proxy: np.ndarray,
+    bias: np.ndarray,
+    doubt: np.ndarray,
+    rng: np.random.Generator,
+) -> Mix:
+    """By held-out accuracy where the `proxy`'s logits are right, and where they are firmly wrong."""
+    labels, weights, classes = (
+        examples.task.labels,
+        examples.weights * (1 - doubt),
+        examples.classes,
+    )
+    if classes * len(MIXES) > _MOST_FITTED_OUTPUTS:
+        return MIXES[0]
+    is_right, is_firm = proxy.argmax(axis=1) == labels, np.zeros(len(labels), bool)
+    for _, rows in by_guess(proxy):
+        is_firm[rows[int((1 - _FIRM_SHARE) * len(rows)) :]] = True
+    # Two classes have four cells. More have too few examples in each, and so pool them by side.
+    sides, weights = (
+        2 * labels * (classes == 2) + is_right,
+        weights * (is_right | is_firm) / np.bincount(labels)[labels],
+    )
+    sizes = np.bincount(sides, weights)
+    shares = np.where(np.arange(len(sizes)) % 2, 1, classes - 1)[sizes > 0]
+
+    def merit(logits: np.ndarray) -> float:
+        scores = (
+            np.bincount(sides, weights * (logits.argmax(axis=1) == labels))[sizes > 0]
+            / sizes[sizes > 0]
+        )
+        return np.average(scores, weights=shares) + scores.min()
+
+    recipes = [adjusting(examples, bias, examples.weights * (1 - doubt), mix) for mix in MIXES]
+    return MIXES[np.argmax(list(map(merit, tried(examples, recipes, rng))))]
 
 
 def wrong_labels(
     examples: Examples,
     usual: Ordinary,
     bias: np.ndarray,
-    width: int,
     strength: float,
     rng: np.random.Generator,
 ) -> Noise:
     """Each round's head learns less from the labels that the round before doubted."""
     labels, found = examples.task.labels, Noise.none(examples.task.labels)
-    for _ in range(Q["rounds"]):
-        recipe = corrected(examples, usual, bias, width, strength, found.doubt)
+    for _ in range(_NOISE_ROUNDS):
+        recipe = corrected(examples, usual, bias, strength, found.doubt)
         (logits,) = tried(examples, [recipe], rng)
         found = noise.estimate(logits, recipe.offsets.T[bias], labels, examples.weights)
-        if found.rate < Q["least"]:
+        if found.rate < noise.LEAST_RATE:
             break
     return found
 

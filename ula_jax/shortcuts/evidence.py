@@ -13,7 +13,8 @@ from scipy.special import expit, logit, ndtr, ndtri
 
 # Where a mistake's margin ranks among the margins of the right guesses.
 _DEPTHS = np.array([0.0, 0.03, 0.1, 0.25, 0.5, 1.0])
-_ROUNDS = 60
+_SHARES = np.diff(_DEPTHS)
+_SPARE, _ROUNDS = 5, 60
 LEAST_MEMBERS = 10
 
 
@@ -45,32 +46,34 @@ def weigh(
     usual, (recall, mistakes) = counts.argmax(axis=1), np.zeros((2, classes))
     owned = np.bincount(usual, counts.sum(axis=1), classes)
     found, sources = (
-        np.zeros((classes, 2, len(_DEPTHS) - 1)),
-        np.ones((classes, 3, 2, len(_DEPTHS) - 1)),
+        np.zeros((classes, 2, len(_SHARES))),
+        np.ones((classes, 3, 2, len(_SHARES))),
     )
-    for guess, rows in _by_guess(proxy):
+    for guess, rows in by_guess(proxy):
         right = weights[rows] * (usual[labels[rows]] == guess)
         wrong, others = weights[rows] - right, counts.sum() - owned[guess]
         recall[guess], mistakes[guess] = (right.sum() + 0.5) / (owned[guess] + 1), wrong.sum()
         if min(right.sum(), others) < LEAST_MEMBERS or not wrong.any():
             continue
-        upheld, by_chance = np.ones(len(rows), bool), 0.0
+        depths = np.digitize(np.cumsum(right) / right.sum(), _DEPTHS[1:-1])
+        upheld, by_chance = np.ones(len(rows), bool), np.zeros(len(_SHARES))
         if head is not None:
             prefers = head[rows] > head[rows][:, usual == guess].max(axis=1, keepdims=True)
             upheld = prefers[np.arange(len(rows)), labels[rows]]
-            rivals = np.bincount(labels[rows], wrong, classes) / wrong.sum()
-            by_chance = (right @ prefers @ rivals + 1) / (right.sum() + 2)
-        depths = np.digitize(np.cumsum(right) / right.sum(), _DEPTHS[1:-1])
+            # How often it would uphold a wrong label: as often as it errs so on the right guesses.
+            errs = right * (prefers @ np.bincount(labels[rows], wrong / wrong.sum(), classes))
+            overall = (errs.sum() + 1) / (right.sum() + 2)
+            by_depth = (np.bincount(depths, each, len(_SHARES)) for each in (errs, right))
+            by_chance = np.maximum(next(by_depth) / (next(by_depth) + _SPARE), overall)
         found[guess] = cell_counts(upheld, depths, wrong, found.shape[1:])
         narrow = ordinary_depths(recall[guess], (wrong.sum() + 0.5) / (others + 1))
-        for source, (chance, spread) in enumerate(
-            [
-                ((wrong @ upheld + 0.5) / (wrong.sum() + 1), narrow),
-                (by_chance, np.diff(_DEPTHS)),
-                (max(by_chance, 1 - by_chance), np.diff(_DEPTHS)),
-            ]
-        ):
-            sources[guess, source] = np.outer([1 - chance, chance], spread)
+        borderline = (wrong @ upheld + 0.5) / (wrong.sum() + 1), narrow
+        mislabelled, conflicting = (
+            (by_chance, _SHARES),
+            (np.maximum(by_chance, 1 - by_chance), _SHARES),
+        )
+        for source, (chance, spread) in enumerate([borderline, mislabelled, conflicting]):
+            sources[guess, source] = (1 - chance) * spread, chance * spread
     (without, _), (with_cue, shares) = (_mixture(found, sources[:, :count]) for count in (2, 3))
     return Evidence(
         np.maximum(with_cue - without, 0), shares[:, 2] * found.sum(axis=(1, 2)), mistakes, recall
@@ -90,7 +93,7 @@ def ordinary_depths(recall: float, false_rate: float) -> np.ndarray:
     return -np.diff(np.mean(left, axis=0)) / false_rate
 
 
-def _by_guess(logits: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+def by_guess(logits: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """The rows of each guess, from the narrowest."""
     guesses, margins = (
         logits.argmax(axis=1),

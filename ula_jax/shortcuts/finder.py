@@ -1,19 +1,29 @@
 """From features and class labels to a finding. docs/finder.md walks through the steps."""
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import log_softmax
 from scipy.stats import binom
 
 from ula_jax.errors import UserError
 from ula_jax.shortcuts import rows
-from ula_jax.shortcuts.candidates import Candidate, P, best_of, candidates
+from ula_jax.shortcuts.candidates import (
+    FULL_SUPPORT,
+    SOME_SUPPORT,
+    Candidate,
+    best_of,
+    candidates,
+    values_of,
+)
 from ula_jax.shortcuts.corrections import (
     FOLDS,
+    MIXES,
     Examples,
-    Q,
+    best_mix,
     corrected,
     final_heads,
     log_prior,
@@ -21,16 +31,16 @@ from ula_jax.shortcuts.corrections import (
     wrong_labels,
 )
 from ula_jax.shortcuts.evidence import LEAST_MEMBERS
-from ula_jax.shortcuts.finding import Finding, Head, Kind
+from ula_jax.shortcuts.finding import Finding, Kind
 from ula_jax.shortcuts.heads import Task, plain_recipe, scaling_of
-from ula_jax.shortcuts.noise import Noise, calibrated
-from ula_jax.shortcuts.proxies import principal
+from ula_jax.shortcuts.noise import LEAST_RATE, Noise, calibrated
+from ula_jax.shortcuts.proxies import DIRECTIONS, views_of
 from ula_jax.shortcuts.tags import spread
 
 _log = logging.getLogger(__name__)
 LEAST_PER_CLASS, LEAST_MISTAKES = 100, 30
 CORRECTIONS = ("auto", "always", "never")
-_DIRECTIONS, _MOST_CLASSES = 64, 2000
+_MOST_CLASSES = 2000
 
 
 def find_shortcut(
@@ -105,95 +115,104 @@ def find(
         tags: [N] known values of the cue, and -1 for the rest. They replace the search for it.
         correct: "auto" goes by the evidence; "always" and "never" overrule it.
     """
-    rng, is_outlier = np.random.default_rng(seed), rows.outliers(layers[-1], labels)
-    kept = np.flatnonzero(~is_outlier) if is_outlier.any() else slice(None)
-    features, given, labels = layers[-1], labels, labels[kept]
-    directions = max(_DIRECTIONS, 3 * classes // 2)
-    views = [principal(v, scaling_of(v), directions, rng) for v in (each[kept] for each in layers)]
-    copies = rows.copies(views[-1][:, :_DIRECTIONS], rng)
-    examples = _examples(
-        features[kept], labels, classes, copies, groups if groups is None else groups[kept], rng
+    is_outlier = rows.outliers(layers[-1], labels)
+    if not is_outlier.any():
+        return _find(layers, labels, classes, seed, groups, tags, correct)
+    kept = np.flatnonzero(~is_outlier)
+    groups, tags = (None if each is None else each[kept] for each in (groups, tags))
+    found = _find(
+        [each[kept] for each in layers], labels[kept], classes, seed, groups, tags, correct
     )
+    return _with_outliers(found, is_outlier, labels)
 
-    found = candidates(views, examples, rng)
-    proxy = best_of(found)
-    view, bias, logits, evidence = (
-        proxy.view,
-        _values(proxy, examples),
-        calibrated(proxy.logits, labels),
-        proxy.strength,
-    )
-    tagging = None if tags is None else spread(views, tags[kept], labels, examples.units, rng)
-    width = int(bias.max()) + 1
-    if tagging:
-        view, bias, width = tagging.view, tagging.values, int(tagging.values.max()) + 1
-        logits = log_prior(labels, bias, examples.weights, (classes, width)).T[bias]
-    called_for = 1.0 if tagging or correct == "always" else evidence
-    strength = 0.0 if correct == "never" else called_for
 
-    _log.info("Checking the labels, and fitting the heads")
+def _find(
+    layers: Sequence[np.ndarray],
+    labels: np.ndarray,
+    classes: int,
+    seed: int,
+    groups: np.ndarray | None,
+    tags: np.ndarray | None,
+    correct: str,
+) -> Finding:
+    rng = np.random.default_rng(seed)
+    views = views_of(layers, classes, rng)
+    copies = rows.copies(views[len(layers) - 1].points[:, :DIRECTIONS], rng)
+    examples = _examples(layers[-1], labels, classes, copies, groups, rng)
+
+    _log.info("Fitting plain training, to compare with")
     usual = ordinary(examples, rng)
-    noise = wrong_labels(examples, usual, bias, width, called_for, rng)
-    doubt = noise.doubt * (noise.rate >= Q["least"])
-    plain = plain_recipe(usual.penalty, len(labels), classes)._replace(weights=examples.weights)
-    recipe = (
-        plain if correct == "never" else corrected(examples, usual, bias, width, strength, doubt)
-    )
-    is_plain = recipe is plain or not (strength or usual.balances or doubt.any())
-    heads = final_heads(examples, [plain] if is_plain else [plain, recipe], rng)
+    found = candidates(views, examples, usual.predictions == labels, rng)
+    proxy = best_of(found)
+    layer, logits, bias = proxy.layer, calibrated(proxy.logits, labels), values_of(proxy)
+    if tagging := None if tags is None else spread(views, tags, labels, examples.units, rng):
+        layer, bias = tagging.layer, tagging.values
+        logits = log_prior(labels, bias, examples.weights, (classes, bias.max() + 1)).T[bias]
+    wanted = 1.0 if tagging or correct == "always" else proxy.strength
 
-    def whole(values: np.ndarray, default: Any) -> np.ndarray:
-        """With rows for the outliers too."""
-        filled = np.array(np.broadcast_to(default, (len(given), *values.shape[1:])), values.dtype)
-        filled[kept] = values
-        return filled
+    _log.info("Checking the labels, and fitting the final heads")
+    is_at_chance = _is_at_chance(usual.predictions, examples)
+    noise = Noise.none(labels) if is_at_chance else wrong_labels(examples, usual, bias, wanted, rng)
+    strength, doubt = wanted * (correct != "never"), noise.doubt * (noise.rate >= LEAST_RATE)
+    changes = {"adjusted": strength, "class_balanced": usual.balances, "cleaned": doubt.any()}
+    used = next(
+        (name for name, is_made in changes.items() if is_made and correct != "never"), "plain"
+    )
+    recipes = [plain_recipe(usual.penalty, len(labels), classes)._replace(weights=examples.weights)]
+    if used != "plain":
+        mix = best_mix(examples, logits, bias, doubt, rng) if strength else MIXES[0]
+        recipes.append(corrected(examples, usual, bias, strength, doubt, mix))
+    heads = final_heads(examples, recipes, rng)
 
-    erm, head = (
-        each._replace(
-            predictions=whole(
-                each.predictions,
-                (features @ each.kernel + each.bias).argmax(axis=1) if is_outlier.any() else 0,
-            )
-        )
-        for each in (heads[0], heads[-1])
+    cued = proxy.evidence.weight > SOME_SUPPORT
+    prior = log_prior(
+        labels, bias, examples.weights * (1 - doubt), (classes, max(classes, bias.max() + 1))
     )
-    is_at_chance = _is_at_chance(heads[0], examples)
-    used = (
-        "adjusted"
-        if strength
-        else "plain"
-        if is_plain
-        else "class_balanced"
-        if usual.balances
-        else "cleaned"
-    )
-    firsts = np.unique(copies * classes + labels, return_index=True)[1]
     return Finding(
-        kind=_kind(found, evidence, examples, is_at_chance),
-        bias=whole(recipe.bias, 0),
-        log_prior=recipe.offsets.astype(np.float32),
+        kind=_kind(found, proxy, examples, is_at_chance),
+        bias=bias.astype(np.int32),
+        log_prior=log_softmax(strength * prior, axis=0).astype(np.float32),
         strength=strength,
-        proxy_logits=whole(logits, 0),
-        head=head,
-        plain=erm,
-        noise=Noise(noise.rate, whole(noise.doubt, 0), whole(noise.likelier, given)),
-        counted=whole(np.isin(np.arange(len(labels)), firsts), False),
+        proxy_logits=logits,
+        head=heads[-1],
+        plain=heads[0],
+        noise=noise,
+        counted=np.isin(
+            np.arange(len(labels)), np.unique(copies * classes + labels, return_index=True)[1]
+        ),
         figures={
-            "proxy": {"layer": view, "layers": len(layers), "evidence": proxy.support},
-            "head": {"kind": used, "penalty": recipe.penalty, "eta": strength},
-            "baseline": {"penalty": usual.penalty, "eta": 0.0},
+            "proxy": {"layer": layer, "layers": len(layers), "support": proxy.support},
+            "head": {"kind": used, "penalty": recipes[-1].penalty, "strength": strength},
+            "baseline": {"penalty": usual.penalty},
             "correct": correct,
-            "called_for": evidence,
-            "cued_classes": np.flatnonzero(proxy.evidence.weight > P["none"]).tolist()
-            if evidence
-            else [],
-            "wrong_label_rate": noise.rate,
+            "cued_classes": np.flatnonzero(cued & (proxy.strength > 0)).tolist(),
             "at_chance": is_at_chance,
             "copies": len(labels) - int(copies.max()) - 1,
-            "outliers": np.flatnonzero(is_outlier).tolist(),
-            "tags": tagging
-            and {"count": int(np.sum(np.asarray(tags) >= 0)), "accuracy": tagging.accuracy},
+            "outliers": [],
+            "tags": tagging and {"count": tagging.count, "accuracy": tagging.accuracy},
         },
+    )
+
+
+def _with_outliers(found: Finding, is_outlier: np.ndarray, labels: np.ndarray) -> Finding:
+    """Gives them rows that say nothing, and do not count."""
+
+    def whole(values: np.ndarray, default: Any = 0) -> np.ndarray:
+        filled = np.array(np.broadcast_to(default, (len(labels), *values.shape[1:])), values.dtype)
+        filled[~is_outlier] = values
+        return filled
+
+    return dataclasses.replace(
+        found,
+        bias=whole(found.bias),
+        proxy_logits=whole(found.proxy_logits),
+        head=found.head._replace(predictions=whole(found.head.predictions)),
+        plain=found.plain._replace(predictions=whole(found.plain.predictions)),
+        noise=Noise(
+            found.noise.rate, whole(found.noise.doubt), whole(found.noise.likelier, labels)
+        ),
+        counted=whole(found.counted),
+        figures=found.figures | {"outliers": np.flatnonzero(is_outlier).tolist()},
     )
 
 
@@ -219,29 +238,20 @@ def _examples(
     return Examples(task, classes, 1 / np.bincount(copies)[copies], copies, units, folds)
 
 
-def _values(proxy: Candidate, examples: Examples) -> np.ndarray:
-    """The proxy's guesses. Those that have proved to be no cue's become one value."""
-    guesses, evidence = proxy.logits.argmax(axis=1), proxy.evidence
-    is_cleared = (evidence.mistakes >= LEAST_MISTAKES) & (evidence.weight < P["merge"])
-    if not proxy.strength or is_cleared.all():
-        return guesses.astype(np.int32)
-    return np.where(is_cleared[guesses], is_cleared.argmax(), guesses).astype(np.int32)
-
-
-def _is_at_chance(plain: Head, examples: Examples) -> bool:
-    """Whether its guesses agree with the labels no more often than unrelated ones would."""
+def _is_at_chance(predictions: np.ndarray, examples: Examples) -> bool:
+    """Whether ERM's guesses agree with the labels no more often than unrelated ones would."""
     labels, weights = examples.task.labels, examples.weights
     shares = [
         np.bincount(each, weights, examples.classes) / weights.sum()
-        for each in (labels, plain.predictions)
+        for each in (labels, predictions)
     ]
-    count, accuracy = round(weights.sum()), np.average(plain.predictions == labels, weights=weights)
+    count, accuracy = round(weights.sum()), np.average(predictions == labels, weights=weights)
     return bool(accuracy * count <= binom.ppf(0.99, count, shares[0] @ shares[1]))
 
 
-def _kind(found: list[Candidate], strength: float, examples: Examples, is_at_chance: bool) -> Kind:
+def _kind(found: list[Candidate], proxy: Candidate, examples: Examples, is_at_chance: bool) -> Kind:
     sizes = np.bincount(examples.task.labels, examples.weights)
-    if strength >= 0.5:
+    if proxy.strength >= 0.5:
         return "shortcut"
     if np.median(sizes[sizes >= min(LEAST_MEMBERS, sizes.max())]) < LEAST_PER_CLASS:
         return "too_thin"
@@ -251,6 +261,8 @@ def _kind(found: list[Candidate], strength: float, examples: Examples, is_at_cha
         c.accuracy >= 0.95 and c.evidence.mistakes.sum() < max(LEAST_MISTAKES, 0.005 * sizes.sum())
         for c in found
     )
-    if strength or explains_all:
+    if proxy.support > SOME_SUPPORT / 2 or explains_all:
         return "too_thin"
-    return "unlearnable" if max(each.firmness for each in found) > 4 * P["full"] else "none_found"
+    return (
+        "unlearnable" if max(each.firmness for each in found) > 4 * FULL_SUPPORT else "none_found"
+    )

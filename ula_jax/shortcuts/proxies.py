@@ -1,12 +1,61 @@
 """Simple models that read whatever is loudest in one view of the examples."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 from scipy.sparse import csr_array
 
-from ula_jax.shortcuts.heads import Scaling
+from ula_jax.shortcuts.heads import Scaling, scaling_of
 
 _MOST_FITTED = 20_000
+DIRECTIONS, _MOST_DIRECTIONS, _EXAMPLES_PER_DIRECTION = 64, 256, 20
 _SPARE_DIRECTIONS, _POWER_STEPS = 10, 2
+_SHRINKAGE, _ROUNDS = 0.002, 8  # For `DIRECTIONS`; with more, each direction is fainter.
+
+
+class Fit(NamedTuple):
+    """A proxy to try. It counts only if `least_conflicts` of all the examples contradict its cue."""
+
+    shrinkage: float
+    rounds: int
+    least_conflicts: float = 0.0
+
+
+_OF_LOUD_CLUSTERS = Fit(0.03, 6)
+# In the last layer, the loudest clusters are mostly kinds of the classes, or alike classes together.
+# One that runs right through two classes, as gender does through hair colours, is a cue.
+_OF_BROAD_CLUSTERS = Fit(0.03, 10, least_conflicts=0.15)
+
+
+class View(NamedTuple):
+    """A layer's principal components, and the proxies to try on them."""
+
+    layer: int
+    points: np.ndarray
+    fits: list[Fit]
+
+
+def views_of(layers: Sequence[np.ndarray], classes: int, rng: np.random.Generator) -> list[View]:
+    """One for each layer, and then a second of the last, whose features keep their own scales.
+
+    A cue is often the loudest thing in the features, which scaling each of them would hide.
+    """
+    count = int(np.clip(len(layers[0]) // _EXAMPLES_PER_DIRECTION, DIRECTIONS, _MOST_DIRECTIONS))
+    of_labels, of_clusters = (
+        Fit(_SHRINKAGE * DIRECTIONS / count, rounds) for rounds in (0, _ROUNDS)
+    )
+    count, last, views = max(count, 3 * classes // 2), len(layers) - 1, []
+    for layer, rows in enumerate(layers):
+        loudest = (
+            [_OF_BROAD_CLUSTERS] * (classes == 2)
+            if layer == last
+            else [_OF_LOUD_CLUSTERS] * (layer < 2)
+        )
+        fits = [of_labels, of_clusters, *loudest]
+        views.append(View(layer, principal(rows, scaling_of(rows), count, rng), fits))
+    loud = principal(layers[-1], scaling_of(layers[-1], each=False), DIRECTIONS, rng)
+    return [*views, View(last, loud, [Fit(_SHRINKAGE, _ROUNDS)])]
 
 
 def principal(
@@ -34,8 +83,8 @@ def discriminant(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The kernel and the bias of a linear discriminant among `width` values.
 
-    With `rounds`, it is fitted again so often to its own guesses. It then drifts from the labels to
-    the clusters that lie nearest to them, which follow the cue if there is one.
+    It is fitted again to its own guesses, `rounds` times. That moves it from the labels to the
+    clusters that lie nearest to them, which follow the cue if there is one.
     """
     weights = (weights / weights.sum()).astype(np.float32)
     scatter = (points.T * weights) @ points + shrinkage * np.eye(points.shape[1], dtype=np.float32)
@@ -46,7 +95,9 @@ def discriminant(
         kernel = np.linalg.solve(scatter - (means.T * sizes) @ means, means.T)
         # A value that has lost its members stays out of reach.
         bias = np.where(sizes > 0, -(means * kernel.T).sum(axis=1) / 2, -1e4).astype(np.float32)
-        values = (points @ kernel + bias).argmax(axis=1)
+        values, before = (points @ kernel + bias).argmax(axis=1), values
+        if np.array_equal(values, before):
+            break
     return kernel, bias
 
 

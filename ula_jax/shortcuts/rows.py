@@ -9,7 +9,8 @@ from scipy.sparse.csgraph import connected_components
 _FAR, _ABSURD = 20, 1000  # Times the usual distance from the centre.
 _MOST_FAR_SHARE = 0.01  # More rows than that may carry a loud cue.
 _BLOCK, _SEARCHES = 4096, 3
-_NEAR = 0.4  # Of the distance that one in a hundred unrelated rows has to its nearest.
+_NEAR = 0.5  # Of the distance that one in a hundred unrelated rows has to its nearest.
+_CROWD, _VERY_NEAR = 32, 0.25  # A neighbour's rank, and a share of that reach.
 _MOST_COPIED_SHARE = 0.1  # A chain of more rows is a cluster, and no set of copies.
 
 
@@ -40,7 +41,7 @@ def copies(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     searches = 1 if len(distinct) <= _BLOCK else _SEARCHES
     everything, links = np.arange(len(distinct)), []
     for block in (b for _ in range(searches) for b in _blocks(distinct, everything, rng)):
-        near = coo_array(_squared_distances(distinct[block]) < reach)
+        near = coo_array(_near(_squared_distances(distinct[block]), reach))
         links.append(_chain(block, connected_components(near, directed=False)[1]))
     chained = _components(np.hstack(links), len(distinct))[identity]
     is_cluster = np.bincount(chained)[chained] > max(_MOST_COPIED_SHARE * len(points), 10)
@@ -62,6 +63,15 @@ def folds_of(
     folds = np.empty(len(first), np.int32)
     folds[order] = np.arange(len(first)) % count
     return folds[unit_of]
+
+
+def _near(squares: np.ndarray, reach: float) -> np.ndarray:
+    """Where rows crowd together, as alike images do, a copy has to stand out from the crowd too."""
+    crowded = np.flatnonzero(squares.min(axis=1) < reach)
+    rank, limits = min(_CROWD, len(squares) // 4), np.zeros(len(squares), np.float32)
+    limits[crowded] = _NEAR**2 * np.partition(squares[crowded], rank, axis=1)[:, rank]
+    limits = limits.clip(_VERY_NEAR**2 * reach, reach)
+    return (squares < limits) & (squares < limits[:, None])
 
 
 def _squared_distances(points: np.ndarray) -> np.ndarray:

@@ -4,20 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ula_jax.shortcuts.proxies import discriminant, held_out_guesses
+from ula_jax.shortcuts.proxies import View, discriminant, held_out_guesses
 from ula_jax.shortcuts.rows import folds_of
 
 _SHRINKAGES, _ROUNDS, _FOLDS = (0.03, 0.003), 3, 6
 
 
 class Spread(NamedTuple):
-    view: int
+    layer: int
+    count: int
     values: np.ndarray  # [N]
     accuracy: float  # On the tagged examples, each held out, with all values counting equally.
 
 
 def spread(
-    views: list[np.ndarray],
+    views: list[View],
     tags: np.ndarray,
     labels: np.ndarray,
     units: np.ndarray,
@@ -35,13 +36,15 @@ def spread(
         return float(np.average(logits.argmax(axis=1) == given, weights=weights))
 
     trials = [
-        (accuracy(points, s), view, s) for view, points in enumerate(views) for s in _SHRINKAGES
+        (accuracy(points, s), view, s)
+        for view, (_, points, _) in enumerate(views)
+        for s in _SHRINKAGES
     ]
-    # Of equals, the one nearest to the middle: shallow views see too little, and deep ones the class.
+    # Of equals, the middle one: shallow views see too little, and deep ones the class.
     best, view, shrinkage = max(trials, key=lambda t: (t[0], -abs(t[1] - 0.55 * (len(views) - 1))))
-    points, taught = views[view], (views[view][known], given, weights)
+    points, taught = views[view].points, (views[view].points[known], given, weights)
     for step in range(1 + _ROUNDS):  # The untagged examples then sharpen the borders.
         kernel, bias = discriminant(*taught, width, shrinkage if not step else _SHRINKAGES[-1], 0)
         values = np.where(tags >= 0, tags, (points @ kernel + bias).argmax(axis=1))
         taught = points, values, 1 / np.bincount(values)[values]
-    return Spread(view, values.astype(np.int32), best)
+    return Spread(views[view].layer, len(known), values.astype(np.int32), best)

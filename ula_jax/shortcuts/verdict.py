@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ula_jax.shortcuts.candidates import SOME_SUPPORT
 from ula_jax.shortcuts.finder import LEAST_PER_CLASS
 from ula_jax.shortcuts.finding import Finding, Kind
 from ula_jax.shortcuts.noise import Noise
@@ -130,7 +131,7 @@ def _reading(finding: Finding, subject: Subject) -> Iterator[str]:
 
 def _what_is_lacking(finding: Finding, subject: Subject) -> str:
     sizes, noun = np.bincount(subject.labels[finding.counted]), subject.noun
-    if finding.figures.get("called_for"):
+    if finding.figures["proxy"].get("support", 0) > SOME_SUPPORT / 2:
         return "A few of those are contradictions of the kind that a cue gives, but too few to be sure."
     if np.median(sizes[sizes > 0]) < LEAST_PER_CLASS:
         return f"With so few {noun} in a class, a shortcut could go unnoticed. It takes about {LEAST_PER_CLASS} of each."
