@@ -2,12 +2,12 @@
 
     ula train photos --workdir=runs/photos
 
-A frozen pretrained backbone gives each image's features, once. A search without bias labels then
-looks for a shortcut, and fits a linear head that ignores it, or keeps the plain one. That is
-uLA+ already, so `own:plus` is the same.
+A frozen pretrained backbone gives each image's features, once. The finder then looks for a
+shortcut, and fits a linear head that ignores it, or keeps the plain one. That is uLA+ already, so
+`own:plus` is the same.
 
-The rates below matter only with `finetune.freeze_backbone=false`, `pretrain.method=moco`, or
-another `method`. They are usual ones for a pretrained network, and untuned.
+The backbone is "auto", and a rate of 0 is chosen too: docs/settings.md says how. The rates matter
+only with `finetune.freeze_backbone=false`, `pretrain.method=moco`, or another `method`.
 """
 
 from ml_collections import ConfigDict

@@ -22,6 +22,7 @@ from ula_jax.data.benchmarks import celeba, mpi3d
 from ula_jax.data.types import AS_STORED, Framing
 from ula_jax.features import extract as features
 from ula_jax.methods import ula
+from ula_jax.methods.ula_plus import clustered
 from ula_jax.models.backbones import Backbone, build_network, computing_in, weights_source
 from ula_jax.models.forward import Weights, initialize
 from ula_jax.runs import inputs
@@ -130,6 +131,7 @@ def training_steps(
         mock.patch.object(ula, "outputs", logits),
         mock.patch.object(inputs, "_kept_finding", return_value=_blank_finding(data)),
         mock.patch.object(selection, "rules_of", return_value={}),
+        mock.patch.object(clustered, "wrong_labels", return_value=None),
         mock.patch.object(pipeline, "select"),
     ):
         pipeline.train(run)

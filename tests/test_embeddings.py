@@ -1,5 +1,6 @@
 """`ula_plus` from arrays to a verdict and a model, where the truth is known."""
 
+import csv
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ import pytest
 
 import ula_jax
 from tests import support
+from tests.layouts import own
 from ula_jax.cli import main
 from ula_jax.errors import UserError
 
@@ -52,9 +54,9 @@ def test_a_shortcut_is_found_and_ignored(biased_run):
 
 def test_the_verdict_gives_the_price_too(biased_run):
     results = support.results(biased_run)
-    stated = re.search(r"goes from (\d+)% to (\d+)%", " ".join(results["verdict"]["details"]))
-    held_out = [each["held_out"]["explained_accuracy"] for each in (results["baseline"], results)]
-    assert [int(figure) / 100 for figure in stated.groups()] == pytest.approx(held_out, abs=0.015)
+    stated = re.search(r"goes from (.*?) to (.*?%)", " ".join(results["verdict"]["details"]))
+    held_out = [each["held_out"]["accuracy"] for each in (results["baseline"], results)]
+    assert list(stated.groups()) == [f"{figure:.1%}" for figure in held_out]
 
 
 def test_the_baseline_can_be_loaded_and_tested_on_other_data(biased_run):
@@ -78,7 +80,6 @@ def test_evaluating_on_the_training_data_gets_a_warning(tmp_path, capsys):
     [
         ({"cue": 0, "rare": 0.5}, "none_found"),
         ({"agreement": 1.0}, "too_thin"),
-        ({"cue": 0, "wrong_labels": 0.06, "rare": 0.5}, "unlearnable"),
     ],
 )
 def test_without_evidence_of_a_shortcut_erm_stays(data, kind):
@@ -109,11 +110,11 @@ def test_a_stopped_run_ends_the_same_and_the_command_agrees_with_the_call(biased
     assert_same_model(biased_run, stopped)
 
 
-def test_a_class_that_training_lacks_is_never_predicted():
+def test_a_class_that_only_the_test_has_is_not_the_models():
     data = planted()
     data["labels"][-20:] = 2
     model = ula_jax.fit(**data)
-    assert set(model.predict(data["features"])) == {"0", "1"}
+    assert (model.classes, model.results["test_only_classes"]) == (("0", "1"), ["2"])
     assert model.results["verdict"]["kind"] == "shortcut"
 
 
@@ -132,8 +133,13 @@ def test_without_a_workdir_nothing_is_written(tmp_path, method):
         model = ula_jax.fit(**planted(), settings=settings)
     finally:
         watching.clear()
-    ours = (os.environ["JAX_COMPILATION_CACHE_DIR"], sys.prefix, str(support.REPOSITORY))
-    assert [path for path in written if not str(path).startswith(ours)] == []
+    # Python's and JAX's own caches aside.
+    assert [
+        path
+        for path in written
+        if not re.search("__pycache__|compiled", str(path))
+        and path != os.environ["JAX_COMPILATION_CACHE_DIR"]
+    ] == []
     kept = ula_jax.fit(**planted(), settings=settings, workdir=tmp_path)
     assert model.results | {"seconds": 0} == kept.results | {"seconds": 0}
 
@@ -162,3 +168,81 @@ def test_an_export_replaces_no_file_of_the_users(biased_run, tmp_path, refusal, 
     (tmp_path / name).write_text("mine")
     assert name in refusal(str(biased_run), f"--out={tmp_path}", command="export")
     assert support.snapshot(tmp_path) == {tmp_path / name: b"mine"}
+
+
+def test_suspect_labels_are_listed_with_the_likelier_class(tmp_path):
+    data, true = planted(wrong_labels=0.06), planted()["labels"]
+    results = ula_jax.fit(**data, workdir=tmp_path).results
+    with (tmp_path / "suspect_labels.csv").open() as file:
+        listed = list(csv.DictReader(file))
+    assert len(listed) == results["wrong_labels"]["suspects"] > 100
+    assert (
+        np.mean([row["likelier"] == str(true[int(row["path"])]) != row["label"] for row in listed])
+        > 0.9
+    )
+    assert results["wrong_labels"]["rate"] == pytest.approx(0.06, abs=0.012)
+
+
+def test_training_may_overrule_an_audit_in_its_folder(tmp_path, capsys):
+    np.savez(data := tmp_path / "data.npz", **planted(agreement=1.0))
+    arguments = [str(data), f"--workdir={tmp_path / 'run'}"]
+    assert main(["audit", *arguments]) == 0
+    assert "--correct=always" in capsys.readouterr().out
+    assert main(["train", *arguments, "--correct=always"]) == 0
+    assert support.results(tmp_path / "run")["search"]["head"]["strength"] == 1
+    assert main(["train", *arguments]) == 2
+
+
+def test_tags_are_used_only_when_asked_for_and_are_declared(tmp_path, capsys, refusal):
+    data = planted()
+    data["bias"] = np.where(
+        (np.arange(TRAIN + TEST) < 48) | (data["split"] == "test"), data["bias"].astype(str), ""
+    )
+    np.savez(path := tmp_path / "data.npz", **data)
+    assert main(["train", str(path), f"--workdir={tmp_path / 'run'}", "--use-tags"]) == 0
+    results, printed = support.results(tmp_path / "run"), " ".join(capsys.readouterr().out.split())
+    assert (results["selection"]["bias_labels"], results["search"]["tags"]["count"]) == (
+        ["training"],
+        48,
+    )
+    assert "bias labels used in training" in printed
+    assert results["test"]["worst_group_accuracy"] > 0.72
+    np.savez(path, features=data["features"], labels=data["labels"])
+    assert "--use-tags needs" in refusal(str(path), f"--workdir={tmp_path / 'other'}", "--use-tags")
+
+
+def test_copies_count_once_and_a_group_stays_in_one_fold():
+    rng, rows = np.random.default_rng(0), np.repeat(np.arange(250), 8)
+    features, labels = rng.normal(size=(250, 200))[rows], rng.integers(2, size=250)[rows]
+    copied = ula_jax.fit(features, labels).results["held_out"]
+    grouped = ula_jax.fit(features + 0.7 * rng.normal(size=(2000, 200)), labels, group=rows)
+    assert copied["count"] == 250
+    assert max(copied["accuracy"], grouped.results["held_out"]["accuracy"]) < 0.6
+
+
+@pytest.mark.parametrize(
+    "method", ["erm", "ula", "sla", "group_dro", "jtt", "lff", "lc", "early_stopped"]
+)
+def test_every_method_trains_a_head_at_its_defaults(method):
+    results = ula_jax.fit(
+        **planted(), settings={"method": method, "baseline.enabled": False}
+    ).results
+    least = 0.7 if method in ("sla", "group_dro") else 0.1
+    assert results["test"]["worst_group_accuracy"] > least
+    assert results["held_out"]["accuracy"] > 0.7
+
+
+def test_ula_says_when_its_accuracy_has_collapsed():
+    verdict = ula_jax.fit(**planted(), settings={"method": "ula", "finetune.eta": 6}).results[
+        "verdict"
+    ]
+    assert "collapsed" in verdict["headline"]
+
+
+def test_check_prints_what_was_understood_and_columns_settle_a_doubt(tmp_path, capsys, refusal):
+    table = own.write_table(tmp_path)
+    table.write_text(table.read_text().replace("path,label,split,bias", "path,animal,split,place"))
+    assert "--column label=" in refusal(str(table), command="check")
+    assert main(["check", "--column", "label=animal", "bias=place", str(table)]) == 0
+    printed = capsys.readouterr().out
+    assert all(word in printed for word in ("cat", "dog", "animal", "place"))

@@ -61,5 +61,6 @@ assert jax.device_count() == 4
 assert jnp.allclose(weights, replicas[0], atol=1e-4)
 assert abs(weights[1, 1] - weights[1, 0]) < 0.25 * abs(weights[0, 1] - weights[0, 0])
 assert score.worst > 0.75
+assert finding.kind == classifier.finding_.kind == "shortcut"
 """
     support.python("-c", program + check, env=support.cpu_devices(4))

@@ -77,7 +77,7 @@ PAIRINGS = DESIGNED_ON | UNSEEN | AS_PUBLISHED
 
 
 def draw(pairing: Pairing, columns: Columns, agreement: float | None, seed: int) -> Draw:
-    """With `agreement` 0 the cue says nothing of the class. None takes the training split whole."""
+    """At `agreement` 0 the cue says nothing of the class. None takes the training split whole."""
     labels, cue, rng = pairing.label(columns), pairing.cue(columns), np.random.default_rng(seed)
     classes, is_used = labels.max() + 1, (labels >= 0) & (cue >= 0)
     groups = np.where(is_used, labels * classes + cue, -1)
@@ -113,7 +113,7 @@ def spoilt(labels: np.ndarray, share: float, rng: Generator) -> np.ndarray:
 
 
 def _for_design(split: np.ndarray, groups: np.ndarray, rng: Generator) -> np.ndarray:
-    """Tests on the validation split or else on a quarter of each group, and drops the test split."""
+    """Drops the test split. Tests on the validation split, or else on a quarter of each group."""
     if (split == 1).any():
         return np.choose(split, [0, 2, 3])
     designed = np.where(split == 2, 3, 0)

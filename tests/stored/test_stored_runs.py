@@ -13,7 +13,11 @@ from tests import support
 from tests.stored.make_archive import KILLED, RUNS, inputs_for
 from ula_jax.cli import main
 from ula_jax.config import load_config, settings_from
+from ula_jax.config.settings import DataSettings
+from ula_jax.data.own import from_arrays
+from ula_jax.data.sources import fingerprint
 from ula_jax.runs.folder import RunFolder, default_workdir
+from ula_jax.runs.migrations import as_begun
 from ula_jax.runs.resolving import resolved
 
 
@@ -60,9 +64,7 @@ def test_a_killed_run_ends_as_the_unbroken_one_did(expected, name):
     run, unbroken, stored = Path("killed", name), Path("runs", name), expected["runs"][name]
     assert main([*stored["command"], f"--workdir={run}"]) == 0
     model = ula_jax.load(run)
-    # A head alone is fitted again, to the same minimum.
-    closeness = 0.1 if name == "embeddings" else 0.01
-    np.testing.assert_allclose(model.logits(inputs_for(model)), stored["logits"], atol=closeness)
+    np.testing.assert_allclose(model.logits(inputs_for(model)), stored["logits"], atol=0.01)
     ours, theirs = support.results(run), support.results(unbroken)
     assert ours["verdict"]["kind"] == theirs["verdict"]["kind"]
     assert ours.get("search", {}).get("head") == theirs.get("search", {}).get("head")
@@ -76,7 +78,7 @@ def test_an_audit_reports_and_is_trained_on_with_its_own_finding(expected):
     assert main([*expected["runs"]["photographs"]["command"], "--workdir=audit"]) == 0
     ours, theirs = support.results(Path("audit")), support.results(Path("runs/photographs"))
     assert ours["search"]["head"] == theirs["search"]["head"]
-    assert ours["test"]["accuracy"] == pytest.approx(theirs["test"]["accuracy"], abs=0.025)
+    assert ours["test"]["accuracy"] == pytest.approx(theirs["test"]["accuracy"], abs=0.011)
 
 
 def test_a_changed_flag_is_not_hidden_by_the_migration(expected, refusal):
@@ -117,3 +119,12 @@ def test_a_sweep_keeps_its_trials_and_takes_more(expected):
     assert [trial for trial in support.ranking(folder) if trial["trial"] < 2] == before
     assert len(support.ranking(folder)) == 3
     assert support.snapshot(folder / "pretraining").keys() == pretraining.keys()
+
+
+def test_a_run_of_format_1_has_its_test_only_classes_among_its_own():
+    split, labels = np.array(["train"] * 8 + ["test"] * 2), np.array([*"acacacac", "b", "c"])
+    dataset = from_arrays(np.eye(10), labels, DataSettings(), 0, split=split)
+    then = as_begun(dataset, {"plus.recipe": 1})
+    assert (dataset.catalog.class_names, then.catalog.class_names) == (("a", "c"), ("a", "b", "c"))
+    assert (set(then.training.labels()), list(then.test.examples.labels)) == ({0, 2}, [1, 2])
+    assert fingerprint(then) == "09ea7cbaf1af112f"  # As that release hashed it.

@@ -59,7 +59,7 @@ def check_variant(name: str, variant: str, *variants: str) -> None:
 def as_plus(config: ConfigDict) -> ConfigDict:
     """For a config file: makes `config` its `:plus` variant."""
     config.method = "ula_plus"
-    if not config.model.weights:  # With them, the search finds a better proxy to select by.
+    if not config.model.weights:  # With them, the finder has a better proxy to select by.
         config.selection.rule = "clusters"
     ranges = {"eta": "0.75 to 1.5", "weight_decay": "log 0.01 to 1"}
     config.search = {"finetune": ranges, "plus": {"power": "0.25 to 0.75"}}

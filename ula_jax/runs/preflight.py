@@ -126,9 +126,9 @@ def check_data(settings: Settings, dataset: Dataset) -> None:
     if method.uses_bias_labels and not method.needs_every_bias:
         if np.sum(np.bincount(tags[tags != UNKNOWN_BIAS]) >= _LEAST_TAGS) < 2:
             raise UserError(
-                f"--use-tags needs at least {_LEAST_TAGS} training examples with each of two values "
-                f"of `bias`, and {len(tags) - unknown:,} have one. Fill in a few dozen, or name that "
-                "column with --column bias=NAME."
+                f"--use-tags needs at least {_LEAST_TAGS} training examples with each of two "
+                f"values of `bias`, and {len(tags) - unknown:,} have one. Fill in a few dozen, or "
+                "name that column with --column bias=NAME."
             )
     elif unknown and method.uses_bias_labels:
         raise UserError(

@@ -29,7 +29,7 @@ def space_of(config: ConfigDict, earlier: Mapping[str, Any] | None = None) -> Sp
     settings = resolved(settings_from(config), earlier or {})
     if not has_effect(settings, "finetune.learning_rate"):
         raise UserError(
-            f"On a frozen backbone, {settings.method} does its own search, and leaves a sweep "
+            f"On a frozen backbone, {settings.method} tunes itself, and leaves a sweep "
             "nothing. Use `ula train`, or sweep another method, as with --config.method=ula."
         )
     rate = settings.finetune.learning_rate

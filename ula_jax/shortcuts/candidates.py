@@ -94,7 +94,7 @@ def best_of(found: Sequence[Candidate]) -> Candidate:
 
 
 def values_of(proxy: Candidate) -> np.ndarray:
-    """[N] values of the cue. If only some of the proxy's guesses read one, the rest become one value."""
+    """[N] values of the cue. If only a few guesses read one, the rest become one value."""
     guesses, (weight, _, mistakes, _) = proxy.logits.argmax(axis=1), proxy.evidence
     rest = weight <= SOME_SUPPORT
     is_cleared = (
@@ -115,7 +115,7 @@ def _support(
 ) -> float:
     """A proxy far below the `best` may have drifted to a cluster that no model goes by."""
     mistakes, lost = proxy.logits.argmax(axis=1) != examples.task.labels, best - proxy.accuracy
-    heeded = (
+    heeded: float = (
         np.clip(_leaning(mistakes, erm_hits, examples) / lost, 0, 1) if lost > _SLIGHT_LOSS else 1
     )
     support = evidence * heeded / _overcount(mistakes, examples)

@@ -147,7 +147,7 @@ def best_mix(
     doubt: np.ndarray,
     rng: np.random.Generator,
 ) -> Mix:
-    """By held-out accuracy where the `proxy`'s logits are right, and where they are firmly wrong."""
+    """By held-out accuracy where the `proxy` is right, and where it is firmly wrong."""
     labels, weights, classes = (
         examples.task.labels,
         examples.weights * (1 - doubt),

@@ -68,12 +68,13 @@ def find_shortcut(
         raise UserError(f"The features have to be an array [N, D] of numbers: {error}") from None
     if features.ndim != 2 or not features.size or labels.shape != features.shape[:1]:
         raise UserError(
-            f"Give features [N, D] and labels [N], not {list(features.shape)} and {list(labels.shape)}."
+            f"Give features [N, D] and labels [N], not {list(features.shape)} and "
+            f"{list(labels.shape)}."
         )
     if labels.dtype.kind not in "iub" or not 0 <= labels.min() < labels.max() < _MOST_CLASSES:
         raise UserError(
-            f"The labels have to be whole numbers from 0 to below {_MOST_CLASSES:,}, of two classes or "
-            "more. np.unique(labels, return_inverse=True)[1] numbers them."
+            f"The labels have to be whole numbers from 0 to below {_MOST_CLASSES:,}, of two "
+            "classes or more. np.unique(labels, return_inverse=True)[1] numbers them."
         )
     if len(faulty := np.flatnonzero(~np.isfinite(features).all(axis=1))):
         raise UserError(f"Row {faulty[0]} of the features is not finite.")
@@ -189,7 +190,7 @@ def _find(
             "at_chance": is_at_chance,
             "copies": len(labels) - int(copies.max()) - 1,
             "outliers": [],
-            "tags": tagging and {"count": tagging.count, "accuracy": tagging.accuracy},
+            "tags": tagging and {"count": tagging.tagged, "accuracy": tagging.accuracy},
         },
     )
 

@@ -1,10 +1,11 @@
 """Tells wrong labels from examples that contradict a cue, by a model of how labels go wrong.
 
 A label is right with the chance 1 - rate, and otherwise any other class. A wrong one contradicts
-the cue and a head that ignores the cue. A right one that contradicts the cue has the head's support.
+both the cue and a head that ignores it. A right one that contradicts the cue has the head on
+its side.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
@@ -39,11 +40,16 @@ def calibrated(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def estimate(
-    logits: np.ndarray, offsets: np.ndarray, labels: np.ndarray, weights: np.ndarray
+    logits: np.ndarray,
+    offsets: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    least_gain: float = 0.0,
 ) -> Noise:
     """From a head's held-out `logits`, and the `offsets` [N, K] that say what the cue suggests.
 
-    The rate, a scale for each of the two, and a shift for each class are fitted by likelihood.
+    The rate, a scale for each of the two, and a shift for each class are fitted by likelihood. No
+    label is doubted unless that adds `least_gain` to the log-likelihood.
     """
     classes, rows = logits.shape[1], slice(None, None, 1 + logits.size // _MOST_CELLS)
     terms = np.stack([logits, offsets]).astype(np.float32)
@@ -69,11 +75,17 @@ def estimate(
         ]
 
     first = np.r_[np.log(_FIRST_RATE / (_MOST_RATE - _FIRST_RATE)), 1.5, 1.0, np.zeros(classes)]
-    bounds = [(-8, 8), (0, 20), (0, 3), *[(-5, 5)] * classes]
-    best = minimize(
-        loss, first, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 40}
-    ).x
-    after = chances(best, slice(None))[1]
+
+    def fitted(most_log_odds: float) -> Any:
+        bounds = [(-8, most_log_odds), (0, 20), (0, 3), *[(-5, 5)] * classes]
+        return minimize(
+            loss, first, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 40}
+        )
+
+    best = fitted(8)
+    if least_gain and (fitted(-8).fun - best.fun) * weights.sum() < least_gain:
+        return Noise.none(labels)
+    after = chances(best.x, slice(None))[1]
     doubt = (1 - after[np.arange(len(after)), labels]).astype(np.float32)
     return Noise(
         float(np.average(doubt, weights=weights)), doubt, after.argmax(axis=1).astype(np.int32)

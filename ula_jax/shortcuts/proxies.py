@@ -15,7 +15,7 @@ _SHRINKAGE, _ROUNDS = 0.002, 8  # For `DIRECTIONS`; with more, each direction is
 
 
 class Fit(NamedTuple):
-    """A proxy to try. It counts only if `least_conflicts` of all the examples contradict its cue."""
+    """A proxy to try. It counts only if `least_conflicts` of the examples contradict its cue."""
 
     shrinkage: float
     rounds: int
@@ -23,7 +23,7 @@ class Fit(NamedTuple):
 
 
 _OF_LOUD_CLUSTERS = Fit(0.03, 6)
-# In the last layer, the loudest clusters are mostly kinds of the classes, or alike classes together.
+# In the last layer, the loudest clusters are mostly kinds of a class, or alike classes together.
 # One that runs right through two classes, as gender does through hair colours, is a cue.
 _OF_BROAD_CLUSTERS = Fit(0.03, 10, least_conflicts=0.15)
 
@@ -110,7 +110,7 @@ def held_out_guesses(
     shrinkage: float,
     rounds: int,
 ) -> np.ndarray:
-    """[N, width] logits, each from a discriminant that lacked its fold. Weight 0 teaches nothing."""
+    """[N, width] logits, each from a discriminant that lacked its fold."""
     logits = np.zeros((len(points), width), np.float32)
     for fold in np.unique(folds):
         if len(taught := np.flatnonzero((folds != fold) & (weights > 0))):

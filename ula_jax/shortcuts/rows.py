@@ -15,7 +15,7 @@ _MOST_COPIED_SHARE = 0.1  # A chain of more rows is a cluster, and no set of cop
 
 
 def outliers(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """[N]: rows so far from all the rest that they are a fault, such as a code for missing values."""
+    """[N]: rows so far from the rest that they are a fault, such as a code for missing values."""
     sample = features[:: 1 + len(features) // _BLOCK]
     centre = np.median(sample, axis=0)
     spread = np.quantile(np.abs(sample - centre), 0.9, axis=0)
@@ -32,7 +32,7 @@ def outliers(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def copies(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """[N] numbers, which are equal for copies and near-copies. `points` has uncorrelated columns."""
+    """[N] numbers, equal for copies and near-copies. `points` has uncorrelated columns."""
     distinct, identity = np.unique(points, axis=0, return_inverse=True)
     # Shuffling each column leaves rows that are as spread out, but related to no other.
     unrelated = rng.permuted(distinct[rng.permutation(len(distinct))[:_BLOCK]], axis=0)
@@ -57,7 +57,7 @@ def joined(*partitions: np.ndarray) -> np.ndarray:
 def folds_of(
     labels: np.ndarray, units: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """[N]. A unit stays in one fold, and each class is dealt out evenly, its largest units first."""
+    """[N]. A unit stays in one fold. Each class is dealt out evenly, its largest units first."""
     _, first, unit_of, sizes = np.unique(units, True, True, True)
     order = np.lexsort((rng.random(len(first)), -sizes, labels[first]))
     folds = np.empty(len(first), np.int32)

@@ -12,7 +12,7 @@ _SHRINKAGES, _ROUNDS, _FOLDS = (0.03, 0.003), 3, 6
 
 class Spread(NamedTuple):
     layer: int
-    count: int
+    tagged: int
     values: np.ndarray  # [N]
     accuracy: float  # On the tagged examples, each held out, with all values counting equally.
 

@@ -53,7 +53,10 @@ def verdict_of_proxy(
     )
     grounds = _explains(logits, labels, subject.noun), *(_doubts(noise, subject) if noise else ())
     if ours < proxys - _COLLAPSE:
-        headline = f"The model's held-out accuracy has collapsed to {ours:.0%}, against the proxy's {proxys:.0%}."
+        headline = (
+            f"The model's held-out accuracy has collapsed to {ours:.0%}, against the proxy's "
+            f"{proxys:.0%}."
+        )
         cause = (
             "The usual causes are wrong labels, which look like examples that contradict a "
             "shortcut, and too strong a correction. The method ula_plus allows for wrong labels, "
@@ -85,15 +88,15 @@ def _reading(finding: Finding, subject: Subject) -> Iterator[str]:
     if figures.get("at_chance") and finding.kind != "shortcut":
         yield f"Accuracy is at chance, so nothing can be said of a shortcut in these {noun}."
         yield (
-            "No model did clearly better than guessing on examples that it had not seen. Check that "
-            "each label belongs to its example, and that the features can show the class."
+            "No model did clearly better than guessing on examples that it had not seen. Check "
+            "that each label belongs to its example, and that the features can show the class."
         )
     elif finding.kind == "shortcut":
         cued = [subject.classes[at] for at in figures.get("cued_classes", ())]
         yield f"These {noun} very likely have a shortcut."
         yield (
-            "It is sure of itself on many of those, though their labels hold up, as a model is that "
-            "goes by some cue other than the class."
+            "It is sure of itself on many of those, though their labels hold up, as a model is "
+            "that goes by some cue other than the class."
             + (
                 f" That is clearest where it guesses {_some(cued)}."
                 if 0 < 2 * len(cued) < len(subject.classes)
@@ -101,9 +104,9 @@ def _reading(finding: Finding, subject: Subject) -> Iterator[str]:
             )
         )
         yield (
-            "A rare kind within a class, or a look-alike group with the wrong label, gives the same "
-            "signs. Look at the contradicting examples: if the cue is a fair one to go by, train "
-            "with `--correct=never`."
+            "A rare kind within a class, or a look-alike group with the wrong label, gives the "
+            "same signs. Look at the contradicting examples: if the cue is a fair one to go by, "
+            "train with `--correct=never`."
         )
     elif finding.kind == "too_thin":
         yield "The evidence is too thin to tell whether there is a shortcut."
@@ -120,8 +123,8 @@ def _reading(finding: Finding, subject: Subject) -> Iterator[str]:
         yield "No shortcut was found."
         yield (
             "Its mistakes are like those on any hard task. That speaks against a cue which is "
-            f"plain to see in {'the layers of the backbone' if has_layers else 'the features'}, and "
-            f"which dozens of {noun} contradict."
+            f"plain to see in {'the layers of the backbone' if has_layers else 'the features'}, "
+            f"and which dozens of {noun} contradict."
         )
         yield (
             "It could not have seen a cue that never fails in this data, or one that is fainter "
@@ -132,12 +135,19 @@ def _reading(finding: Finding, subject: Subject) -> Iterator[str]:
 def _what_is_lacking(finding: Finding, subject: Subject) -> str:
     sizes, noun = np.bincount(subject.labels[finding.counted]), subject.noun
     if finding.figures["proxy"].get("support", 0) > SOME_SUPPORT / 2:
-        return "A few of those are contradictions of the kind that a cue gives, but too few to be sure."
+        return (
+            "A few of those are contradictions of the kind that a cue gives, but too few to be "
+            "sure."
+        )
     if np.median(sizes[sizes > 0]) < LEAST_PER_CLASS:
-        return f"With so few {noun} in a class, a shortcut could go unnoticed. It takes about {LEAST_PER_CLASS} of each."
+        return (
+            f"With so few {noun} in a class, a shortcut could go unnoticed. It takes about "
+            f"{LEAST_PER_CLASS} of each."
+        )
     return (
-        "Almost nothing contradicts a simple model, which means a shortcut that hardly ever fails "
-        f"here, or an easy task. To tell, add {noun} in which a class appears in unusual conditions."
+        "Almost nothing contradicts a simple model, which means a shortcut that hardly ever "
+        f"fails here, or an easy task. To tell, add {noun} in which a class appears in unusual "
+        "conditions."
     )
 
 
@@ -157,13 +167,16 @@ def _the_model(finding: Finding, subject: Subject, trained: bool) -> Iterator[st
         )
         how = {
             "plain": "plain training (ERM)",
-            "class_balanced": "plain training (ERM), but with rare classes counting as much as common ones",
+            "class_balanced": "plain training (ERM), but with all classes counting equally",
             "cleaned": "plain training (ERM), but without the labels that look wrong",
         }[kind]
         yield f"{why}, the model is that of {how}."
         return
     forced = ", as `--correct=always` asks" if figures.get("correct") == "always" else ""
-    yield f"{who} gives a model that {'ignores' if finding.strength == 1 else 'partly ignores'} the cue{forced}."
+    yield (
+        f"{who} gives a model that {'ignores' if finding.strength == 1 else 'partly ignores'} the "
+        f"cue{forced}."
+    )
     hits = np.array([each.predictions == subject.labels for each in (finding.plain, finding.head)])
     # A wrong label would count against a model that sees through it.
     if (
@@ -172,23 +185,35 @@ def _the_model(finding: Finding, subject: Subject, trained: bool) -> Iterator[st
         & (finding.noise.likelier == subject.labels)
     ).any():
         erm, ours = hits[:, against].mean(axis=1)
-        yield f"On the contradicting {subject.noun}, plain training (ERM) is right {erm:.1%} of the time, and this model {ours:.1%}."
+        yield (
+            f"On the contradicting {subject.noun}, plain training (ERM) is right {erm:.1%} of the "
+            f"time, and this model {ours:.1%}."
+        )
     erm, ours = hits[:, rows].mean(axis=1)
-    yield f"The price: on data like yours, where the cue mostly holds, accuracy goes from {erm:.1%} to {ours:.1%}."
+    yield (
+        f"The price: on data like yours, where the cue mostly holds, accuracy goes from {erm:.1%} "
+        f"to {ours:.1%}."
+    )
 
 
 def _doubts(noise: Noise, subject: Subject) -> Iterator[str]:
     if count := int(np.sum(noise.likelier != subject.labels)):
-        yield f"About {noise.rate:.1%} of the labels look wrong. suspect_labels.csv lists the likeliest {count:,}."
+        yield (
+            f"About {noise.rate:.1%} of the labels look wrong. suspect_labels.csv lists the "
+            f"likeliest {count:,}."
+        )
 
 
 def _odd_rows(finding: Finding, subject: Subject) -> Iterator[str]:
     if copies := finding.figures.get("copies"):
-        yield f"Copies and near-copies of other {subject.noun} number {copies:,}. Each set of them stays in one fold, and counts once."
+        yield (
+            f"Copies and near-copies of other {subject.noun} number {copies:,}. Each set of them "
+            "stays in one fold, and counts once."
+        )
     if outliers := [subject.names[row] for row in finding.figures.get("outliers", ())]:
         yield (
-            "Left out for lying absurdly far from all the rest, as a code for a missing value does: "
-            f"{'row ' if outliers[0].isdecimal() else ''}{_some(outliers)}."
+            "Left out for lying absurdly far from all the rest, as a code for a missing value "
+            f"does: {'row ' if outliers[0].isdecimal() else ''}{_some(outliers)}."
         )
 
 

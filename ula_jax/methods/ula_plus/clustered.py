@@ -8,10 +8,12 @@ import numpy as np
 from ula_jax.config.settings import Settings
 from ula_jax.errors import UserError
 from ula_jax.methods.method import PROBE, Inputs, Proxy
+from ula_jax.methods.ula_plus.screening import wrong_labels
 from ula_jax.methods.ula_plus.settings import check_shared, form
-from ula_jax.methods.ula_plus.tempered import BiasValues, tempered_finetuning
+from ula_jax.methods.ula_plus.tempered import BiasValues, relabelled, tempered_finetuning
 from ula_jax.shortcuts.clusters import cluster, probe_logits
 from ula_jax.training import hosts
+from ula_jax.training.stage import Stage
 
 _log = logging.getLogger(__name__)
 _FEW_CONTRADICTIONS = 30
@@ -43,6 +45,17 @@ def _probe(inputs: Inputs) -> Proxy:
     return Proxy(logits, PROBE)
 
 
+def _proxy(inputs: Inputs) -> Proxy:
+    if inputs.settings.plus.recipe == 1:
+        return inputs.once(_probe)
+    return inputs.once(_probe)._replace(noise=wrong_labels(inputs, inputs.once(clusters)))
+
+
+def _final_stage(inputs: Inputs) -> Stage:
+    noise = inputs.proxy.noise if inputs.proxy else None
+    return tempered_finetuning(relabelled(inputs, noise), inputs.once(clusters))
+
+
 def _check(settings: Settings) -> None:
     check_shared(settings)
     if settings.plus.use_tags or settings.plus.correct != "auto":
@@ -57,8 +70,8 @@ def _check(settings: Settings) -> None:
 
 
 CLUSTERED = form(
-    proxy=lambda inputs: inputs.once(_probe),
-    final_stage=lambda inputs: tempered_finetuning(inputs, inputs.once(clusters)),
+    proxy=_proxy,
+    final_stage=_final_stage,
     reads=("finetune.eta",),
     check=_check,
 )

@@ -1,19 +1,19 @@
 """How uLA+ fine-tunes: rare cells are drawn more often, warped, and adjusted for what is left."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from ula_jax.config.settings import Settings
 from ula_jax.data.augment.warp import Warp, apply_warps, sample_warps
 from ula_jax.methods.classifier import Adjustment, adjusted_finetuning, varied
 from ula_jax.methods.method import Inputs
 from ula_jax.shortcuts.finding import Finding
 from ula_jax.shortcuts.noise import LEAST_RATE, Noise
 from ula_jax.training.mesh import replicate
-from ula_jax.training.stage import Metrics, Stage
+from ula_jax.training.stage import Metrics, Objective, Stage
 from ula_jax.training.supervised import SupervisedBatch, SupervisedState, Variation
 
 # So few that the network is all but excused from a class that a bias value never comes with.
@@ -40,21 +40,27 @@ class Warped(Variation):
         return self.plain.step(state, batch._replace(inputs=apply_warps(batch.inputs, warps)), key)
 
 
-def tempered_finetuning(inputs: Inputs, bias: BiasValues, finding: Finding | None = None) -> Stage:
-    """A `finding` says how far to correct, and has its own prior for when nothing is resampled."""
+def tempered_finetuning(
+    inputs: Inputs,
+    bias: BiasValues,
+    finding: Finding | None = None,
+    name: str = "finetune",
+    step: Callable[..., Objective] = lambda plain: plain,
+) -> Stage:
+    """A `finding` says how far to correct, and has its own prior for when nothing is resampled.
+
+    `step` gives another step in place of the plain one.
+    """
     plus, labels = inputs.settings.plus, np.asarray(inputs.data.train.labels)
     shape, strength = (inputs.data.num_classes, bias.width), finding.strength if finding else 1.0
     weights, log_prior = temper(labels, bias.train, shape, strength * plus.power)
     log_prior = finding.log_prior if finding and not plus.power else strength * log_prior
     adjustment = Adjustment(*replicate([bias.train, bias.validation, log_prior]))
-    stage = warped(adjusted_finetuning(inputs, adjustment), inputs.settings)
-    return dataclasses.replace(stage, sampling=replicate(weights) if plus.power else None)
-
-
-def warped(stage: Stage, settings: Settings) -> Stage:
-    plus = settings.plus
-    largest = Warp(plus.rotation, plus.zoom, plus.shift, plus.shift)
-    return varied(stage, lambda plain: Warped(plain, largest)) if any(largest) else stage
+    stage = varied(adjusted_finetuning(inputs, adjustment, name), step)
+    if any(largest := Warp(plus.rotation, plus.zoom, plus.shift, plus.shift)):
+        stage = varied(stage, lambda plain: Warped(plain, largest))
+    sampling = replicate(weights) if plus.power else None
+    return dataclasses.replace(stage, sampling=sampling, section="finetune")
 
 
 def relabelled(inputs: Inputs, noise: Noise | None) -> Inputs:
