@@ -22,4 +22,6 @@ def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
     config.pretrain.batch_size = 64
     config.pretrain.keep_every = 10
     config.finetune.batch_size = 64
+    # About ten validation digits conflict, so a lucky early epoch would often win.
+    config.selection.first_epoch = 0
     return as_plus(config) if variant == "plus" else config

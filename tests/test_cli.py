@@ -45,7 +45,7 @@ def test_a_terminal_gets_a_bar_with_the_time_left(data_root, tmp_path):
 def test_help_is_short(capsys, arguments):
     with pytest.raises(SystemExit, match="0"):
         cli.main(arguments)
-    assert 5 < len(capsys.readouterr().out.splitlines()) < 25
+    assert 5 < len(capsys.readouterr().out.splitlines()) < 28
 
 
 def test_show_config_takes_both_spellings_of_an_override(capsys):

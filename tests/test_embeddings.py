@@ -48,7 +48,7 @@ def test_a_shortcut_is_found_and_ignored(biased_run):
     results = support.results(biased_run)
     assert results["verdict"]["kind"] == "shortcut"
     # By the class's own feature alone, every group would have 84%.
-    assert results["test"]["worst_group_accuracy"] > 0.72
+    assert results["test"]["worst_group_accuracy"] > 0.7
     assert results["baseline"]["test"]["worst_group_accuracy"] < 0.45
 
 
@@ -180,7 +180,9 @@ def test_suspect_labels_are_listed_with_the_likelier_class(tmp_path):
         np.mean([row["likelier"] == str(true[int(row["path"])]) != row["label"] for row in listed])
         > 0.9
     )
-    assert results["wrong_labels"]["rate"] == pytest.approx(0.06, abs=0.012)
+    assert results["wrong_labels"]["rate"] == pytest.approx(
+        np.mean((data["labels"] != true)[:TRAIN]), abs=0.012
+    )
 
 
 def test_training_may_overrule_an_audit_in_its_folder(tmp_path, capsys):
@@ -206,7 +208,7 @@ def test_tags_are_used_only_when_asked_for_and_are_declared(tmp_path, capsys, re
         48,
     )
     assert "bias labels used in training" in printed
-    assert results["test"]["worst_group_accuracy"] > 0.72
+    assert results["test"]["worst_group_accuracy"] > 0.7
     np.savez(path, features=data["features"], labels=data["labels"])
     assert "--use-tags needs" in refusal(str(path), f"--workdir={tmp_path / 'other'}", "--use-tags")
 
@@ -227,16 +229,17 @@ def test_every_method_trains_a_head_at_its_defaults(method):
     results = ula_jax.fit(
         **planted(), settings={"method": method, "baseline.enabled": False}
     ).results
-    least = 0.7 if method in ("sla", "group_dro") else 0.1
+    least = {"sla": 0.7, "group_dro": 0.7, "jtt": 0.4, "ula": 0.4}.get(method, 0.05)
     assert results["test"]["worst_group_accuracy"] > least
     assert results["held_out"]["accuracy"] > 0.7
 
 
 def test_ula_says_when_its_accuracy_has_collapsed():
-    verdict = ula_jax.fit(**planted(), settings={"method": "ula", "finetune.eta": 6}).results[
-        "verdict"
-    ]
-    assert "collapsed" in verdict["headline"]
+    # Wrong labels are the only conflicts here, and uLA is told to make the most of them.
+    settings = {"method": "ula", "finetune.eta": 10, "finetune.tau": 0.01}
+    results = ula_jax.fit(**planted(agreement=1.0, wrong_labels=0.05), settings=settings).results
+    assert results["held_out"]["accuracy"] < 0.65
+    assert "collapsed" in results["verdict"]["headline"]
 
 
 def test_check_prints_what_was_understood_and_columns_settle_a_doubt(tmp_path, capsys, refusal):

@@ -77,6 +77,7 @@ class TestLogitAdjustedLoss:
     def test_eta_zero_is_exactly_cross_entropy_even_with_an_infinite_prior(self, seed):
         logits, labels, bias, log_prior = problem(seed)
         log_prior[0] = -np.inf
+        logits = logits - logits.max(axis=1, keepdims=True)  # Otherwise Optax rounds more.
         plain = jax.jit(optax.softmax_cross_entropy_with_integer_labels)
         assert_array_equal(
             logit_adjusted_loss(logits, labels, bias, log_prior, 0.0), plain(logits, labels)

@@ -16,6 +16,7 @@ from ula_jax.config.loading import shipped_configs
 from ula_jax.errors import UserError
 from ula_jax.models.backbones import build_network
 from ula_jax.models.resnet import ResNet
+from ula_jax.runs.resolving import resolved
 
 FOUR_CHIPS = AbstractMesh((4,), ("batch",), (AxisType.Auto,))
 
@@ -38,7 +39,7 @@ def operations(text, name):
 
 @pytest.mark.parametrize("spec", distinct_configs())
 def test_a_config_lowers_to_programs_that_suit_an_accelerator(spec):
-    settings = settings_from(load_config(spec))
+    settings = resolved(settings_from(load_config(spec)), {}, side=64)
     network = build_network(settings.model)
     if is_resnet := isinstance(network, ResNet):
         network = network.clone(blocks=(1, 1))

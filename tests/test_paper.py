@@ -51,6 +51,7 @@ def make(data_root, tmp_path_factory):
     return make
 
 
+@pytest.mark.second_tier
 def test_a_comparison_runs_each_winner_once_and_reports_both_rules(make, monkeypatch):
     monkeypatch.setattr(comparisons, "_ALL", ("erm",))
     _, _, plus, free, by_accuracy, _, by_groups, *_ = table = make("table1")
@@ -69,6 +70,7 @@ def test_a_comparison_runs_each_winner_once_and_reports_both_rules(make, monkeyp
 
 
 @pytest.mark.parametrize("name", ["figure3", "figure4", "figure5", "figure6"])
+@pytest.mark.second_tier
 def test_a_figure_is_drawn_with_its_table(make, name):
     last_cells = [row[-1] for row in make(name)[2:]]
     assert last_cells

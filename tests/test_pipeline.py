@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests import reference, support
 from ula_jax import pipeline
 from ula_jax.errors import UserError
+from ula_jax.runs import results
 from ula_jax.runs import start as startup
-from ula_jax.training import keeper, loop
+from ula_jax.training import keeper
 
 
 def test_the_folder_and_its_results(finished_run):
@@ -117,15 +118,25 @@ def test_selection_and_test_count_every_example_once(
 def test_the_selected_checkpoint_is_tested_and_not_the_last(
     data_root, dataset, finished_run, tmp_path, monkeypatch
 ):
-    def first_if_scored(stage, history):
-        return history[0 if stage.select_by else -1]
-
-    for module in (keeper, loop):
-        monkeypatch.setattr(module, "chosen_record", first_if_scored)
+    for module in (keeper, results):
+        monkeypatch.setattr(module, "best_record", lambda _, history, __: history[0])
     tested = pipeline.run(support.tiny_config(data_root), tmp_path)["test"]["accuracy"]
     examples = dataset.test.examples
     assert tested == np.mean(support.selected_predictions(tmp_path, examples) == examples.labels)
     assert tested != support.results(finished_run)["test"]["accuracy"]
+
+
+@pytest.mark.parametrize(("first", "allowed"), [(0, 3), (99, 5)])
+def test_no_epoch_before_the_first_allowed_is_chosen(
+    data_root, finished_run, tmp_path, first, allowed
+):
+    # At this rate no prediction changes, so the earliest epoch that may win does.
+    fields = {"selection.first_epoch": first, "finetune.learning_rate": 1e-12}
+    config = support.tiny_config(data_root, fields)
+    assert (
+        pipeline.run(config, tmp_path, pretraining_from=finished_run)["selection"]["epoch"]
+        == allowed
+    )
 
 
 def test_one_epoch_of_everything_with_no_conflicts_and_a_tiny_tau(data_root, tmp_path):
@@ -150,8 +161,11 @@ def test_pretraining_made_with_other_settings_is_not_copied(data_root, finished_
         pipeline.run(config, tmp_path, pretraining_from=finished_run)
 
 
+@pytest.mark.second_tier
 def test_on_the_demos_real_digits_ula_leads_erm_by_far(tmp_path, monkeypatch):
-    monkeypatch.delenv("XLA_FLAGS")  # A new process, with the optimiser that users have.
+    monkeypatch.delenv(
+        "XLA_FLAGS", raising=False
+    )  # A new process, with the optimiser that users have.
     support.python("-m", "ula_jax.main", "--config=demo", f"--workdir={tmp_path}")
     results = support.results(tmp_path)
     ula, erm = (

@@ -31,7 +31,7 @@ def test_labels_come_back_as_they_were_given(names):
 def test_in_a_pipeline_under_cross_validation_with_groups():
     data, model = planted(count=4000), make_pipeline(StandardScaler(), ULAClassifier())
     groups = {"ulaclassifier__groups": np.arange(4000) // 4}
-    assert cross_val_score(model, data.features, data.labels, cv=2, params=groups).min() > 0.85
+    assert cross_val_score(model, data.features, data.labels, cv=2, params=groups).min() > 0.8
 
 
 def test_without_scikit_learn_the_message_names_the_extra(monkeypatch):

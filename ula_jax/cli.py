@@ -124,9 +124,7 @@ def _describe_sweep(parser: argparse.ArgumentParser) -> None:
 
 
 def _describe_seeds(parser: argparse.ArgumentParser, what: str) -> None:
-    parser.add_argument(
-        "--seeds", help=f"repeat {what}, and print mean and spread: a count, or 1,2,3, or 1-3"
-    )
+    parser.add_argument("--seeds", help=f"repeat {what}, for a spread: a count, 1,2,3 or 1-3")
 
 
 def _describe_run(parser: argparse.ArgumentParser) -> None:

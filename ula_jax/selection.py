@@ -122,6 +122,7 @@ def needs_pretraining(settings: Settings) -> bool:
 
 def judged(stage: Stage, settings: Settings, judges: Sequence[Judge]) -> Stage:
     """The main rule picks the stage's result. The others are logged, and their best epochs kept."""
+    stage = dataclasses.replace(stage, select_from=settings.selection.first_epoch)
     if not judges:
         return stage
     main, others = (judges[0], judges[1:]) if main_rule(settings) else (None, judges)

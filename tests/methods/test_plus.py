@@ -90,8 +90,8 @@ def test_the_search_can_be_asked_for(run):
 def test_a_shortcut_that_the_search_found_gets_the_recipe(run, dataset, stages, monkeypatch):
     find, found = inputs._find, []
 
-    def finding_one(*arguments):
-        finding = find(*arguments)
+    def finding_one(*arguments, **options):
+        finding = find(*arguments, **options)
         prior = np.log(np.full((10, 10), 0.1, np.float32))
         bias = finding.proxy_logits.argmax(axis=1)
         found.append(dataclasses.replace(finding, bias=bias, log_prior=prior, strength=1.0))

@@ -79,6 +79,7 @@ def results(groups=(), **changes):
         return {
             "selection": {
                 "rule": "own",
+                "rule_title": "",
                 "criterion": criterion,
                 "epoch": epoch,
                 "score": 0.5,
@@ -96,7 +97,14 @@ def results(groups=(), **changes):
             },
         }
 
-    run = {"format": 1, "dataset": "pets", "method": "ula", "seed": 0, "shortcut": "unknown"}
+    run = {
+        "format": 2,
+        "dataset": "pets",
+        "method": "ula",
+        "title": "uLA",
+        "seed": 0,
+        "shortcut": "unknown",
+    }
     return run | model(1, "balanced", 2) | {"baseline": model(0, "accuracy", 3)} | changes
 
 

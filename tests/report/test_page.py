@@ -7,8 +7,8 @@ import pytest
 
 from tests.report import scenes
 from ula_jax.report.evidence import cell_rows, gather
-from ula_jax.report.observations import Kind
 from ula_jax.report.page import render_audit, render_page
+from ula_jax.shortcuts.finding import Kind
 
 GROUPS = [(0, 0, 49, 1.0, 47 / 49), (0, 1, 3, 1 / 3, 2 / 3), (1, 0, 0, None, None)]
 

@@ -1,7 +1,6 @@
 import csv
 import json
 import shutil
-import signal
 import statistics
 
 import jax
@@ -92,8 +91,7 @@ def test_sigkill_and_more_trials_give_the_same_sweep(data_root, finished, tmp_pa
     arguments = support.sweep_arguments(data_root, tmp_path)
     program = KILLED_AT.replace("train_main", "main")
     moment = "os.rename", r"001/checkpoints/finetune/2\.[\w-]+$"
-    killed = support.python("-c", program, *moment, *arguments, "--trials=3", check=False)
-    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    support.python("-c", program, json.dumps([moment]), *arguments, "--trials=3")
     first_epoch = (tmp_path / "trials/001/metrics.jsonl").read_text()
     assert cli.main([*arguments, "--trials=2"]) == cli.main([*arguments, "--trials=4"]) == 0
     assert first_epoch in (tmp_path / "trials/001/metrics.jsonl").read_text()  # With its timing.

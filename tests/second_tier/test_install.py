@@ -50,11 +50,14 @@ def test_the_demo_runs_outside_the_checkout(repository, install, tmp_path, sourc
     else:
         install(f"git+{repository.as_uri()}", "mlxtend")
     packages = run("env/bin/pip", "freeze", cwd=tmp_path).lower()
-    assert not any(name in packages for name in ("cuda", "nvidia", "torch"))
+    assert not any(
+        name in packages for name in ("cuda", "nvidia", "torch", "opencv", "scikit-image")
+    )
 
     table = run("env/bin/ula", "train", "--config=demo", cwd=tmp_path)
     scores = {line[:3]: float(line.split()[1][:-1]) for line in table.splitlines()[3:5]}
     assert scores["uLA"] > scores["ERM"] + 12
+    assert list(tmp_path.glob("runs/*/report.html"))  # Its templates were installed too.
 
 
 def test_the_loss_alone_needs_only_jax(repository, install, tmp_path):

@@ -98,7 +98,10 @@ def test_a_second_process_finds_the_compiled_programs(data_root, tmp_path, monke
         kept.append(sorted(path.name for path in (tmp_path / "compiled").iterdir()))
     assert any("run_steps" in name for name in kept[0])
     assert kept[0] == kept[1]
-    assert all(re.match("ERM|Running|finetune", line) for line in done.stderr.splitlines())
+    assert all(
+        re.match("Warning: .* no effect|ERM|Running|finetune", line)
+        for line in done.stderr.splitlines()
+    )
     support.assert_same_training(tmp_path / "first", tmp_path / "second")
 
 

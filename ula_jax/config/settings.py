@@ -188,6 +188,7 @@ class SelectionSettings:
     criterion: Annotated[str, one_of("balanced", "worst")] = "balanced"
     rule: Annotated[str, _RULE] = "auto"
     also: Annotated[str, _RULES] = ""
+    first_epoch: EpochsOrZero = 1
 
     @property
     def other_rules(self) -> list[str]:

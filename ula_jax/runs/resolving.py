@@ -15,9 +15,10 @@ _OPEN = {
     "finetune.learning_rate": 0,
     "baseline.learning_rate": 0,
     "plus.recipe": 0,
+    "selection.first_epoch": 0,
 }
 _NEWEST_RECIPE = 2
-_HEAD_RATE, _BACKBONE_RATE = 3e-4, 2e-5
+_HEAD_RATE, _BACKBONE_RATE = 1e-3, 2e-5
 _USUAL_SIDE = 224
 # DINOv2 is the better backbone for photographs, and at this side costs under thrice a ResNet-18.
 _PHOTOGRAPH_SIDE = 182
@@ -44,6 +45,7 @@ def resolved(settings: Settings, earlier: Mapping[str, Any], side: int | None = 
     )
     rate = _HEAD_RATE if is_frozen else _BACKBONE_RATE
     choices: dict[str, Any] = {"finetune.learning_rate": rate, "baseline.learning_rate": rate}
+    choices["selection.first_epoch"] = settings.finetune.epochs // 2 + 1
     if settings.data.name == "own" and model.backbone != "none":
         choices["data.largest_side"] = _PHOTOGRAPH_SIDE if goes_by_side else _USUAL_SIDE
     settings = filled(settings, choices | {"plus.recipe": _NEWEST_RECIPE})

@@ -69,7 +69,7 @@ def select(
         return [Selected(*each, weights, final.predictions) for each in scores]
 
     def chosen(rule: str, criterion: str, metric: str) -> Selected:
-        record = best_record(run.trainer.histories[final.name], metric)
+        record = best_record(final, run.trainer.histories[final.name], metric)
         state = run.trainer.run(final).state_at(record["epoch"])
         predicted = np.append(np.full(size, -1), final.predict(state, "validation"))
         weights = Weights(state.params, state.stats)

@@ -59,7 +59,8 @@ def _summary(over_seeds: Sequence[tuple[str, Mapping[str, Any]]]) -> dict[str, A
         for name in first["test"]
         if not isinstance(first["test"][name], list)
     }
-    figures["held_out_accuracy"] = _spread([m["held_out"]["accuracy"] for _, m in over_seeds])
+    held_out = [model.get("held_out", {}).get("accuracy") for _, model in over_seeds]
+    figures["held_out_accuracy"] = _spread(held_out)  # None for another rule's epoch.
     return {"method": title, "selected_by": selected_by, "bias_labels": bias_labels, **figures}
 
 

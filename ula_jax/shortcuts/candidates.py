@@ -18,6 +18,8 @@ SOME_SUPPORT, FULL_SUPPORT = 2.0, 5.0
 _PER_LOST_ACCURACY, _PER_FIRMNESS, _PER_MISTAKE = 25.0, 0.035, 0.002
 _SLIGHT_LOSS = 0.04
 _RIVAL_SHARE = 0.7
+# Over these ranges, either sign gives a proxy's support from no credit to all of it.
+_SECOND_GUESS, _CONFLICT_SHARE = (0.5, 2.5), (0.35, 0.7)
 _MOST_RETRIED, _MISTAKES_TO_CLEAR = 4, 100
 _MOST_TRIED_OUTPUTS = 160  # Proxies times classes.
 
@@ -85,9 +87,12 @@ def candidates(
 
 def best_of(found: Sequence[Candidate]) -> Candidate:
     """The most accurate of those with good support, which gets the support of the best."""
-    most = max(each.support for each in found)
-    if most > SOME_SUPPORT:
-        rivals = [each for each in found if each.support >= _RIVAL_SHARE * most]
+    credited = [each._replace(support=_credited(each)) for each in found]
+    most = max(each.support for each in credited)
+    # If all are in doubt, the best of them is still the one to correct for, when told to.
+    ranked = credited if most > SOME_SUPPORT else found
+    if (top := max(each.support for each in ranked)) > SOME_SUPPORT:
+        rivals = [each for each in ranked if each.support >= _RIVAL_SHARE * top]
     else:  # The deepest layers know the class too well to stand in for a cue.
         rivals = [each for each in found if each.layer <= 0.65 * found[-1].layer]
     return max(rivals, key=lambda each: each.accuracy)._replace(support=most)
@@ -95,7 +100,8 @@ def best_of(found: Sequence[Candidate]) -> Candidate:
 
 def values_of(proxy: Candidate) -> np.ndarray:
     """[N] values of the cue. If only a few guesses read one, the rest become one value."""
-    guesses, (weight, _, mistakes, _) = proxy.logits.argmax(axis=1), proxy.evidence
+    guesses = proxy.logits.argmax(axis=1)
+    weight, mistakes = proxy.evidence.weight, proxy.evidence.mistakes
     rest = weight <= SOME_SUPPORT
     is_cleared = (
         2 * len(rest) <= 3 * rest.sum() < 3 * len(rest)
@@ -105,9 +111,20 @@ def values_of(proxy: Candidate) -> np.ndarray:
     return np.where(rest[guesses], rest.argmax(), guesses) if is_cleared else guesses
 
 
+def _credited(proxy: Candidate) -> float:
+    """A few look-alikes within one class leave evidence too: in one guess, among many near misses."""
+    weight, conflicts, borderline, _, _ = proxy.evidence
+    first, second = np.argsort(weight)[::-1][:2]
+    share = conflicts[first] / (conflicts[first] + borderline[first] + 1e-9)
+    credit = max(
+        np.interp(weight[second], _SECOND_GUESS, (0, 1)), np.interp(share, _CONFLICT_SHARE, (0, 1))
+    )
+    return max(float(credit * proxy.support), min(proxy.support, SOME_SUPPORT))
+
+
 def _total(weights: np.ndarray) -> float:
     """Chance gives each guess a little evidence, which many classes must not add up to a cue."""
-    return float(max(weights.max(), weights.sum() - 0.5 * max(np.sum(weights > 0.01) - 2, 0)))
+    return float(max(weights.max(), weights.sum() - 0.5 * max(int(np.sum(weights > 0.01)) - 2, 0)))
 
 
 def _support(

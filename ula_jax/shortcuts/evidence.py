@@ -23,6 +23,7 @@ class Evidence(NamedTuple):
 
     weight: np.ndarray  # The log of how much likelier its mistakes are with a cue than without.
     conflicts: np.ndarray  # How many of them the cue accounts for.
+    borderline: np.ndarray  # And how many are ordinary. The rest have wrong labels.
     mistakes: np.ndarray
     recall: np.ndarray  # The share of its own classes' examples that get the guess.
 
@@ -75,9 +76,8 @@ def weigh(
         for source, (chance, spread) in enumerate([borderline, mislabelled, conflicting]):
             sources[guess, source] = (1 - chance) * spread, chance * spread
     (without, _), (with_cue, shares) = (_mixture(found, sources[:, :count]) for count in (2, 3))
-    return Evidence(
-        np.maximum(with_cue - without, 0), shares[:, 2] * found.sum(axis=(1, 2)), mistakes, recall
-    )
+    ordinary, _, conflicts = shares.T * found.sum(axis=(1, 2))
+    return Evidence(np.maximum(with_cue - without, 0), conflicts, ordinary, mistakes, recall)
 
 
 def ordinary_depths(recall: float, false_rate: float) -> np.ndarray:

@@ -27,14 +27,14 @@ def seconds_between_saves() -> float:
     return 0.0 if jax.default_backend() == "cpu" else 30.0
 
 
-def best_record(history: History, metric: str) -> dict[str, Any]:
+def best_record(stage: Stage, history: History, metric: str) -> dict[str, Any]:
     """The epoch with the highest score, the earliest of equals."""
-    return max(history, key=lambda record: record[metric])
+    return max(history[stage.select_from - 1 :] or history[-1:], key=lambda record: record[metric])
 
 
 def chosen_record(stage: Stage, history: History) -> dict[str, Any]:
     """The stage's result: its best epoch, or its last if it selects none."""
-    return best_record(history, stage.select_by) if stage.select_by else history[-1]
+    return best_record(stage, history, stage.select_by) if stage.select_by else history[-1]
 
 
 class Keeper:
@@ -81,7 +81,7 @@ class Keeper:
         if not history:
             return set()
         chosen = [chosen_record(stage, history)] if stage.select_by else []
-        others = [best_record(history, metric) for metric in stage.also_select_by]
+        others = [best_record(stage, history, metric) for metric in stage.also_select_by]
         return {record["epoch"] for record in chosen + others}
 
     def _save(self, state: Any, midway: Midway | None = None) -> None:

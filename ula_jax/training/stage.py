@@ -48,6 +48,7 @@ class Stage:
         keep_every: also keep the checkpoint of every so many epochs.
         fused: whether many steps may run in one device call, if nothing is streamed.
         also_select_by: further metrics, whose highest epochs are kept too.
+        select_from: the first epoch that either may choose.
         predict: a classifier's classes for a split, given a state.
         sampling: each example's weight, if batches are drawn by weight and with replacement.
         section: the config section with its rate, if that is not `name`.
@@ -66,6 +67,7 @@ class Stage:
     keep_every: int | None = None
     fused: bool = True
     also_select_by: tuple[str, ...] = ()
+    select_from: int = 1
     predict: Callable[[Any, SplitName], Any] = _is_no_classifier
     sampling: jax.Array | None = None
     section: str | None = None

@@ -12,11 +12,12 @@ from ula_jax.config.settings import Settings
 from ula_jax.data.own.names import naturally_sorted
 from ula_jax.data.types import Dataset
 
-# What the config `own` said, where today's leaves the choice open.
-_OWN_DEFAULTS = {
+# What the configs `own` and `demo` said, where today's leave the choice open.
+_SHIPPED = {
     "model.backbone": "resnet18",
     "finetune.learning_rate": 2e-5,
     "baseline.learning_rate": 2e-5,
+    "selection.first_epoch": 1,
 }
 _WEIGHTS = {
     "resnet18": "timm/resnet18.a1_in1k",
@@ -57,7 +58,7 @@ def settled(fields: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         implied["data.largest_side"] = 224
     if fields.get("model.weights", "").strip().lower() == "auto" and backbone in _WEIGHTS:
         implied["model.weights"] = _WEIGHTS[backbone]
-    return {**fields, **implied}, _OWN_DEFAULTS | implied
+    return {**fields, **implied}, _SHIPPED | implied
 
 
 def as_begun(dataset: Dataset, auto: Mapping[str, Any]) -> Dataset:
@@ -82,9 +83,7 @@ def as_begun(dataset: Dataset, auto: Mapping[str, Any]) -> Dataset:
 def as_named_then(settings: Settings) -> Settings:
     """What the same command's settings were, and so what its default folder was named after."""
     fields = fields_of(settings)
-    return changed(
-        settings, {n: old for n, old in _OWN_DEFAULTS.items() if fields[n] in ("auto", 0)}
-    )
+    return changed(settings, {n: old for n, old in _SHIPPED.items() if fields[n] in ("auto", 0)})
 
 
 def _results(results: dict[str, Any]) -> dict[str, Any]:
