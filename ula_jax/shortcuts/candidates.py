@@ -112,7 +112,7 @@ def values_of(proxy: Candidate) -> np.ndarray:
 
 
 def _credited(proxy: Candidate) -> float:
-    """A few look-alikes within one class leave evidence too: in one guess, among many near misses."""
+    """Look-alikes within a class leave evidence too: in one guess, among many near misses."""
     weight, conflicts, borderline, _, _ = proxy.evidence
     first, second = np.argsort(weight)[::-1][:2]
     share = conflicts[first] / (conflicts[first] + borderline[first] + 1e-9)

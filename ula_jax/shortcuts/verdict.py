@@ -186,8 +186,8 @@ def _the_model(finding: Finding, subject: Subject, trained: bool) -> Iterator[st
     ).any():
         erm, ours = hits[:, against].mean(axis=1)
         yield (
-            f"On the contradicting {subject.noun}, plain training (ERM) is right {erm:.1%} of the "
-            f"time, and this model {ours:.1%}."
+            f"On the contradicting {subject.noun} whose labels hold up, plain training (ERM) is "
+            f"right {erm:.1%} of the time, and this model {ours:.1%}."
         )
     erm, ours = hits[:, rows].mean(axis=1)
     yield (
@@ -207,7 +207,7 @@ def _doubts(noise: Noise, subject: Subject) -> Iterator[str]:
 def _odd_rows(finding: Finding, subject: Subject) -> Iterator[str]:
     if copies := finding.figures.get("copies"):
         yield (
-            f"Copies and near-copies of other {subject.noun} number {copies:,}. Each set of them "
+            f"Copies or near-copies among the {subject.noun}: {copies:,}. Each set of them "
             "stays in one fold, and counts once."
         )
     if outliers := [subject.names[row] for row in finding.figures.get("outliers", ())]:
