@@ -15,6 +15,7 @@ test: $(VENV)/.has-dev
 	$(BIN)/python -m pytest -n logical --maxprocesses 4 --dist worksteal
 
 test-second-tier: $(VENV)/.has-dev $(VENV)/.has-peers
+	$(BIN)/python -m pytest -m slow -n 2 --dist worksteal
 	$(BIN)/python -m pytest -m second_tier -n 2 --dist worksteal
 
 lint: $(VENV)/.has-dev

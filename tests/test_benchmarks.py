@@ -38,7 +38,7 @@ BENCHMARKS = {
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)
-@pytest.mark.second_tier
+@pytest.mark.slow
 def test_every_stage_runs(tmp_path, name):
     write, changes, groups = BENCHMARKS[name]
     changes = SHRUNK | changes | {"data.root": write(tmp_path / "data")}

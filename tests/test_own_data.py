@@ -122,7 +122,7 @@ def test_only_a_changed_image_is_computed_again(table, flags, tmp_path, monkeypa
     ("change", "stage"),
     [("finetune.freeze_backbone=false", "finetune"), ("pretrain.method=moco", "pretrain")],
 )
-@pytest.mark.second_tier
+@pytest.mark.slow
 def test_one_setting_trains_the_backbone(table, flags, tmp_path, change, stage):
     short = f"--config.{stage}.epochs=1"
     assert ula("train", table, f"--workdir={tmp_path}", f"--config.{change}", short, *flags) == 0

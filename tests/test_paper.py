@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from experiments.common import RESULTS
+from experiments.natural.tables import tables
 from experiments.paper import bench, comparisons, defaults
 from experiments.paper.__main__ import main
 from experiments.paper.plus import with_wrong_labels
@@ -51,7 +52,7 @@ def make(data_root, tmp_path_factory):
     return make
 
 
-@pytest.mark.second_tier
+@pytest.mark.slow
 def test_a_comparison_runs_each_winner_once_and_reports_both_rules(make, monkeypatch):
     monkeypatch.setattr(comparisons, "_ALL", ("erm",))
     _, _, plus, free, by_accuracy, _, by_groups, *_ = table = make("table1")
@@ -70,7 +71,7 @@ def test_a_comparison_runs_each_winner_once_and_reports_both_rules(make, monkeyp
 
 
 @pytest.mark.parametrize("name", ["figure3", "figure4", "figure5", "figure6"])
-@pytest.mark.second_tier
+@pytest.mark.slow
 def test_a_figure_is_drawn_with_its_table(make, name):
     last_cells = [row[-1] for row in make(name)[2:]]
     assert last_cells
@@ -161,6 +162,13 @@ def results_page():
 def test_the_docs_have_the_recorded_ablation(results_page, path):
     tables = tables_in(path.read_text(encoding="utf-8"))
     assert [table for table in tables if table not in results_page] == []
+
+
+def test_the_docs_have_the_recorded_figures_on_photographs(results_page):
+    rows = map(json.loads, (RECORDED.parent / "natural.jsonl").read_text().splitlines())
+    filled = [table for table in tables(list(rows)).values() if table.strip().count("\n") > 1]
+    assert len(filled) >= 4
+    assert [table for table in filled if table.strip() not in results_page] == []
 
 
 @pytest.mark.parametrize("data", BENCHMARKS)

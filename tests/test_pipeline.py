@@ -161,11 +161,9 @@ def test_pretraining_made_with_other_settings_is_not_copied(data_root, finished_
         pipeline.run(config, tmp_path, pretraining_from=finished_run)
 
 
-@pytest.mark.second_tier
+@pytest.mark.slow
 def test_on_the_demos_real_digits_ula_leads_erm_by_far(tmp_path, monkeypatch):
-    monkeypatch.delenv(
-        "XLA_FLAGS", raising=False
-    )  # A new process, with the optimiser that users have.
+    monkeypatch.delenv("XLA_FLAGS")  # A new process, with the optimiser that users have.
     support.python("-m", "ula_jax.main", "--config=demo", f"--workdir={tmp_path}")
     results = support.results(tmp_path)
     ula, erm = (

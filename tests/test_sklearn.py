@@ -12,7 +12,7 @@ from tests.planted import planted
 from ula_jax.sklearn import ULAClassifier
 
 
-@pytest.mark.second_tier  # Each of its many shapes of data is a program to compile.
+@pytest.mark.slow  # Each of its many shapes of data is a program to compile.
 def test_it_passes_scikit_learns_checks():
     outcomes = check_estimator(ULAClassifier(), on_skip=None)
     assert sum(each["status"] == "passed" for each in outcomes) > 40

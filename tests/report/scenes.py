@@ -80,6 +80,7 @@ def results(groups=(), **changes):
             "selection": {
                 "rule": "own",
                 "rule_title": "",
+                "bias_labels": [],
                 "criterion": criterion,
                 "epoch": epoch,
                 "score": 0.5,

@@ -39,6 +39,6 @@ def test_pretrained_features_and_summaries(ours, theirs, sides):
     *summaries, features = extract(ours.network, ours.weights, images)
     assert expected.pooler_output.max() > 3
     assert_allclose(features, expected.pooler_output, atol=1e-4, rtol=0)
-    for summary, block in zip(summaries, (1, 3, 6), strict=True):
+    for summary, block in zip(summaries, (1, 3, 6, 9, 11), strict=True):
         patches = expected.hidden_states[block][:, 1:].numpy()
         assert_allclose(summary[:, :384], patches.mean(axis=1), atol=1e-4, rtol=0)

@@ -143,7 +143,7 @@ def notes(printed):
     return json.loads(re.search(r"NOTES (.*)", printed)[1])
 
 
-@pytest.mark.second_tier
+@pytest.mark.slow
 def test_every_layout_trains_the_same_models(layouts):
     home, printed = layouts
     for layout, devices in (("four", "4 x cpu"), ("hosts", "4 x cpu on 2 hosts")):
@@ -172,7 +172,7 @@ def test_every_layout_trains_the_same_models(layouts):
         assert 0.4 < share < 0.65
 
 
-@pytest.mark.second_tier
+@pytest.mark.slow
 def test_two_hosts_survive_sigterm_and_sigkill(data_root, finished_run, tmp_path):
     def run(signals, **options):
         arguments = support.tiny_arguments(data_root, tmp_path / "broken")
@@ -207,7 +207,7 @@ def test_two_hosts_survive_sigterm_and_sigkill(data_root, finished_run, tmp_path
     np.testing.assert_allclose(*losses, rtol=2e-3)
 
 
-@pytest.mark.second_tier
+@pytest.mark.slow
 def test_a_host_that_falls_silent_stops_the_other(data_root, tmp_path):
     arguments = support.tiny_arguments(data_root, tmp_path / "run")
 

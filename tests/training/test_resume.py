@@ -41,7 +41,7 @@ MOMENTS = [
 ]
 
 
-@pytest.mark.second_tier
+@pytest.mark.slow
 def test_sigkill_again_and_again(data_root, finished_run, tmp_path):
     arguments = support.tiny_arguments(data_root, tmp_path)
     printed = support.python("-c", KILLED_AT, json.dumps(MOMENTS), *arguments).stderr
@@ -76,7 +76,7 @@ def test_a_damaged_checkpoint_is_named_and_its_cure_works(data_root, finished_ru
     support.assert_same_training(workdir, finished_run)
 
 
-@pytest.mark.second_tier
+@pytest.mark.slow
 def test_a_run_continues_on_another_device_count(data_root, finished_run, tmp_path, monkeypatch):
     run_stage = Trainer.run
 

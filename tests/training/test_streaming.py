@@ -62,7 +62,7 @@ def test_what_does_not_fit_streams_unread():
     assert_array_equal(resident[:, 0, 0, 0], range(4))
 
 
-@pytest.mark.second_tier
+@pytest.mark.slow
 def test_a_streamed_run_that_stops_and_changes_workers_is_the_resident_run(tmp_path, monkeypatch):
     def run(name, **data):
         changes = SHRUNK | {f"data.{field}": value for field, value in data.items()}

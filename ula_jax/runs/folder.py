@@ -109,6 +109,7 @@ class RunFolder:
         changes = changed_fields(fields_of(type(settings)()) | stored.fields, ours)
         if changes and not self._may_begin_again(list(changes)):
             listed = "; ".join(f"{name} was {a}, is now {b}" for name, (a, b) in changes.items())
+            listed = listed.replace("\n", " ")
             raise UserError(
                 f"{self.path} holds a run with other settings ({listed}). "
                 "Choose another --workdir, or repeat that run's settings to continue it."

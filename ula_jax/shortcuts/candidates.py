@@ -18,8 +18,8 @@ SOME_SUPPORT, FULL_SUPPORT = 2.0, 5.0
 _PER_LOST_ACCURACY, _PER_FIRMNESS, _PER_MISTAKE = 25.0, 0.035, 0.002
 _SLIGHT_LOSS = 0.04
 _RIVAL_SHARE = 0.7
-# Over these ranges, either sign gives a proxy's support from no credit to all of it.
-_SECOND_GUESS, _CONFLICT_SHARE = (0.5, 2.5), (0.35, 0.7)
+# Over these ranges, any one sign gives a proxy's support from no credit to all of it.
+_SECOND_GUESS, _CONFLICT_SHARE, _ACCURACY = (0.5, 2.5), (0.35, 0.7), (0.935, 0.955)
 _MOST_RETRIED, _MISTAKES_TO_CLEAR = 4, 100
 _MOST_TRIED_OUTPUTS = 160  # Proxies times classes.
 
@@ -116,9 +116,8 @@ def _credited(proxy: Candidate) -> float:
     weight, conflicts, borderline, _, _ = proxy.evidence
     first, second = np.argsort(weight)[::-1][:2]
     share = conflicts[first] / (conflicts[first] + borderline[first] + 1e-9)
-    credit = max(
-        np.interp(weight[second], _SECOND_GUESS, (0, 1)), np.interp(share, _CONFLICT_SHARE, (0, 1))
-    )
+    signs = (weight[second], _SECOND_GUESS), (share, _CONFLICT_SHARE), (proxy.accuracy, _ACCURACY)
+    credit = max(np.interp(sign, span, (0, 1)) for sign, span in signs)
     return max(float(credit * proxy.support), min(proxy.support, SOME_SUPPORT))
 
 

@@ -95,8 +95,8 @@ def _reading(finding: Finding, subject: Subject) -> Iterator[str]:
         cued = [subject.classes[at] for at in figures.get("cued_classes", ())]
         yield f"These {noun} very likely have a shortcut."
         yield (
-            "It is sure of itself on many of those, though their labels hold up, as a model is "
-            "that goes by some cue other than the class."
+            "The proxy is sure of itself on many of those, and yet their labels hold up. So it "
+            "seems to go by some cue other than the class."
             + (
                 f" That is clearest where it guesses {_some(cued)}."
                 if 0 < 2 * len(cued) < len(subject.classes)
@@ -178,16 +178,13 @@ def _the_model(finding: Finding, subject: Subject, trained: bool) -> Iterator[st
         f"cue{forced}."
     )
     hits = np.array([each.predictions == subject.labels for each in (finding.plain, finding.head)])
-    # A wrong label would count against a model that sees through it.
-    if (
-        against := rows
-        & (finding.proxy_logits.argmax(axis=1) != subject.labels)
-        & (finding.noise.likelier == subject.labels)
-    ).any():
+    if (against := rows & (finding.proxy_logits.argmax(axis=1) != subject.labels)).any():
         erm, ours = hits[:, against].mean(axis=1)
+        suspects = int(np.sum(against & (finding.noise.likelier != subject.labels)))
         yield (
-            f"On the contradicting {subject.noun} whose labels hold up, plain training (ERM) is "
-            f"right {erm:.1%} of the time, and this model {ours:.1%}."
+            f"On the contradicting {subject.noun}, plain training (ERM) gives the label {erm:.1%} "
+            f"of the time, and this model {ours:.1%}."
+            + (f" That counts {suspects:,} labels that look wrong." if suspects > 1 else "")
         )
     erm, ours = hits[:, rows].mean(axis=1)
     yield (
@@ -200,15 +197,16 @@ def _doubts(noise: Noise, subject: Subject) -> Iterator[str]:
     if count := int(np.sum(noise.likelier != subject.labels)):
         yield (
             f"About {noise.rate:.1%} of the labels look wrong. suspect_labels.csv lists the "
-            f"likeliest {count:,}."
+            f"likeliest {count:,}. Look before you relabel: a rare kind of example can look wrong "
+            "too."
         )
 
 
 def _odd_rows(finding: Finding, subject: Subject) -> Iterator[str]:
     if copies := finding.figures.get("copies"):
         yield (
-            f"Copies or near-copies among the {subject.noun}: {copies:,}. Each set of them "
-            "stays in one fold, and counts once."
+            f"Copies or near-copies outside the test split: {copies:,}. Each set of them "
+            "stays in one fold, and counts once in these figures."
         )
     if outliers := [subject.names[row] for row in finding.figures.get("outliers", ())]:
         yield (

@@ -147,7 +147,7 @@ def test_unreadable_images_are_listed_together_and_skipped_on_request(tmp_path):
         read(tmp_path)
     for text in (
         *("24 of 44 images", "cut.png is truncated", "gone.jpg is missing", "is HEIC", "is NEF"),
-        *("empty0.jpg is empty", "and 4 more", "--config.data.skip_unreadable=true"),
+        *("empty0.jpg is empty", "and 4 more", "--skip-unreadable"),
     ):
         assert text in str(refusal.value)
     after = read(tmp_path, skip_unreadable=True)

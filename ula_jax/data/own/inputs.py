@@ -26,7 +26,7 @@ from ula_jax.data.pixels import DECODING_VERSION, decode, opened
 from ula_jax.data.wording import counted, printable, some
 from ula_jax.errors import UserError
 
-SKIP_SETTING = "--config.data.skip_unreadable=true"
+SKIP_SETTING = "--skip-unreadable, or data.skip_unreadable in a config"
 _NOT_FINITE = "has NaN, or a value that is infinite in float32"
 _FAULTS_SHOWN = 20
 _CHUNK = 16
