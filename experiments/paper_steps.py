@@ -184,7 +184,14 @@ def _blank_weights(network: nn.Module) -> Weights:
 def _blank_finding(data: ResidentData) -> Any:
     bias = np.concatenate([data.train.labels, data.validation.labels])
     prior, head = np.zeros((data.num_classes,) * 2, np.float32), SimpleNamespace(params={})
-    return mock.Mock(bias=bias, log_prior=prior, strength=1.0, head=head)
+    return mock.Mock(
+        figures={"proxy": {"layer": 0, "layers": 1}},
+        noise=mock.Mock(rate=0.0),
+        bias=bias,
+        log_prior=prior,
+        strength=1.0,
+        head=head,
+    )
 
 
 def _batch(examples: Any, size: int) -> Any:

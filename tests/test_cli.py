@@ -16,6 +16,7 @@ from ula_jax.runs.preflight import warn_of_idle_fields
 from ula_jax.training.progress import Progress
 
 
+@pytest.mark.slow
 def test_a_logged_run_prints_plain_lines_and_a_table_and_nothing_else(data_root, tmp_path):
     done = support.python("-m", "ula_jax.main", *support.tiny_arguments(data_root, tmp_path))
     first, second, *epochs = done.stderr.splitlines()

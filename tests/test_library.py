@@ -49,6 +49,7 @@ def test_import_loads_nothing_beyond_jax():
     assert support.python("-c", code).stdout.split() == ["ula_jax"]
 
 
+@pytest.mark.slow
 def test_split_over_devices_gives_the_single_device_answer():
     support.python("-c", SPLIT_OVER_DEVICES, env=support.cpu_devices(4))
 

@@ -94,7 +94,8 @@ def test_a_shortcut_that_the_search_found_gets_the_recipe(run, dataset, stages, 
         finding = find(*arguments, **options)
         prior = np.log(np.full((10, 10), 0.1, np.float32))
         bias = finding.proxy_logits.argmax(axis=1)
-        found.append(dataclasses.replace(finding, bias=bias, log_prior=prior, strength=1.0))
+        changes = {"bias": bias, "log_prior": prior, "noise": finding.noise._replace(rate=0.0)}
+        found.append(dataclasses.replace(finding, strength=1.0, **changes))
         return found[0]
 
     monkeypatch.setattr(inputs, "_find", finding_one)

@@ -87,6 +87,7 @@ def test_a_later_trial_compiles_nothing(data_root, finished, tmp_path, caplog, n
     assert len(compiled) == 1, compiled
 
 
+@pytest.mark.slow
 def test_sigkill_and_more_trials_give_the_same_sweep(data_root, finished, tmp_path):
     arguments = support.sweep_arguments(data_root, tmp_path)
     program = KILLED_AT.replace("train_main", "main")

@@ -104,6 +104,7 @@ def test_a_run_that_dies_amid_uploads_and_deletions_ends_the_same(
     assert ula_jax.load(f"{bucket}/run").results == results
 
 
+@pytest.mark.slow
 def test_a_local_run_continues_in_a_bucket_and_lends_its_pretraining(
     bucket, data_root, finished_run, tmp_path, monkeypatch
 ):

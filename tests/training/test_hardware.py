@@ -65,6 +65,7 @@ def test_accelerators_default_to_bfloat16(monkeypatch, backend, precision):
 
 
 @pytest.mark.parametrize("feed", ["resident", "stream"])
+@pytest.mark.slow
 def test_only_a_stages_first_epoch_compiles(data_root, tmp_path, monkeypatch, feed):
     compiled, by_epoch = [], {}
 
@@ -88,6 +89,7 @@ def test_only_a_stages_first_epoch_compiles(data_root, tmp_path, monkeypatch, fe
     ]
 
 
+@pytest.mark.slow
 def test_a_second_process_finds_the_compiled_programs(data_root, tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     env = {"ULA_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}

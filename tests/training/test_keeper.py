@@ -24,6 +24,7 @@ def open_keeper(folder):
         name="stage",
         epochs=len(SCORES) + 1,
         select_by="a",
+        select_from=1,
         also_select_by=("b",),
         keep_last=False,
         keep_every=0,
