@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests import support
 
 SPLIT_OVER_DEVICES = """

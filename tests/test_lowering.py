@@ -45,7 +45,8 @@ def test_a_config_lowers_to_programs_that_suit_an_accelerator(spec):
         network = network.clone(blocks=(1, 1))
     data = paper_steps.made_up_data(settings, tpu_fit.MEMORY["v5e"])
     steps = paper_steps.training_steps(settings, data, network)
-    assert "finetune" in [step.name for step in steps]
+    # The finder fits the head of `own`, so that config has no step of training.
+    assert ("features" if spec == "own" else "finetune") in [step.name for step in steps]
 
     for step in steps:
         # One module serves both, and fails if either lacks a rule for any operation.

@@ -62,21 +62,17 @@ def pairings(rows: Rows) -> str:
 
 
 def wrong_labels(rows: Rows) -> str:
-    lines = []
-    for name, title in _PAIRINGS.items():
-        clean, *spoiled = (
-            _where(rows, set=name, agreement=0.95, wrong=w) for w in (0.0, 0.05, 0.1)
-        )
-        lines.append(
-            [
-                title,
-                *(_spread(runs, "ours", "worst") for runs in (clean, *spoiled)),
-                _found(spoiled[0]),
-            ]
-        )
-    return markdown_table(
-        ["class, cue", "none wrong", "5% wrong", "10% wrong", "found at 5%"], lines
-    )
+    shares = sorted({row["wrong"] for row in _where(rows, agreement=0.95)})
+    lines = [
+        [
+            title,
+            *(_spread(_where(runs, wrong=share), "ours", "worst") for share in shares),
+            _found(_where(runs, wrong=0.05)),
+        ]
+        for name, title in _PAIRINGS.items()
+        if (runs := _where(rows, set=name, agreement=0.95))
+    ]
+    return markdown_table(["class, cue", *(f"{s:.0%} wrong" for s in shares), "found at 5%"], lines)
 
 
 def controls(rows: Rows) -> str:

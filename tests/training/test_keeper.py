@@ -62,7 +62,7 @@ def test_a_kill_between_saves(tmp_path, monkeypatch, saves, continued):
     kept = open_keeper(tmp_path)
     assert len(kept.history) == continued
     for rule in "ab" if continued else "":
-        best = keeper.best_record(kept.history, rule)["epoch"]
+        best = max(kept.history, key=lambda record: record[rule])["epoch"]
         assert kept.state(best)["epoch"] == best
     train(kept)
     assert names(tmp_path) == ["4", "5", "6-step-1"]

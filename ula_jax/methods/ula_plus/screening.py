@@ -33,7 +33,7 @@ _SCREENING_SHARE, _DOUBTING_SHARE = 0.2, 0.4  # Of fine-tuning's epochs.
 # A network that the wrong labels have misled finds about half of them.
 _UNDERCOUNT = 2.0
 # A network that has learnt little cannot tell wrong labels from right ones, and fits any rate.
-_LEAST_GAIN = 10.0
+_LEAST_GAIN = 3.0
 _LEAST_TRUE_SHARE = 0.1  # Of a cell.
 
 
