@@ -1,7 +1,7 @@
 """The benchmark's sets: which photographs of a pool each takes, and which labels it spoils.
 
 A seed from 100 up is for design: it is scored on held-out training images, and never on a test
-image. The sets in `UNSEEN` were not run until the finder's design had ended.
+image. The sets in `UNSEEN` had no part in choosing the finder's thresholds.
 """
 
 from collections.abc import Callable, Mapping
