@@ -121,8 +121,8 @@ def check_data(settings: Settings, dataset: Dataset) -> None:
     if not len(dataset.training.validation):
         raise UserError("No example is left for validation. Give some class at least two.")
     bias = dataset.bias_labels
-    unknown = int((bias.train == UNKNOWN_BIAS).sum() + (bias.validation == UNKNOWN_BIAS).sum())
     method, tags = method_of(settings), np.concatenate([bias.train, bias.validation])
+    unknown = int((tags == UNKNOWN_BIAS).sum())
     if method.uses_bias_labels and not method.needs_every_bias:
         if np.sum(np.bincount(tags[tags != UNKNOWN_BIAS]) >= _LEAST_TAGS) < 2:
             raise UserError(

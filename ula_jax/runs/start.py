@@ -152,7 +152,8 @@ def prepare(asked: Settings, earlier: Mapping[str, Any], dataset: Dataset | None
     hosts.check_agreement({f"its {what}": value for what, value in hashes.items()})
     feed = "stream" if _reads_files_once(settings, dataset) else settings.data.feed
     data = functools.partial(to_device, dataset.training, feed, settings.data.workers)
-    auto = {name: fields_of(settings)[name] for name in open_fields(asked)}
+    fields = fields_of(settings)
+    auto = {name: fields[name] for name in open_fields(asked)}
     return Prepared(settings, auto, dataset, backbone, hashes, functools.cache(data))
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ula_jax.shortcuts import noise
-from ula_jax.shortcuts.evidence import by_guess, cell_counts
+from ula_jax.shortcuts.evidence import by_guess, cell_counts, log_shares
 from ula_jax.shortcuts.finding import Head
 from ula_jax.shortcuts.heads import (
     Recipe,
@@ -70,8 +70,7 @@ def log_prior(
     labels: np.ndarray, bias: np.ndarray, weights: np.ndarray, shape: tuple[int, int]
 ) -> np.ndarray:
     """[K, L] log p(class | bias). Two made-up examples for each bias value keep it finite."""
-    counts = cell_counts(labels, bias, weights, shape) + min(1, 2 / shape[0])
-    return np.log(counts / counts.sum(axis=0)).astype(np.float32)
+    return log_shares(cell_counts(labels, bias, weights, shape) + min(1, 2 / shape[0]))
 
 
 def tried(

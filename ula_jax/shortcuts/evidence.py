@@ -34,6 +34,11 @@ def cell_counts(
     return np.bincount(labels * shape[1] + values, weights, shape[0] * shape[1]).reshape(shape)
 
 
+def log_shares(counts: np.ndarray) -> np.ndarray:
+    """log p(class | value), from [K, L] counts that are all above 0."""
+    return np.log(counts / counts.sum(axis=0)).astype(np.float32)
+
+
 def weigh(
     proxy: np.ndarray, labels: np.ndarray, weights: np.ndarray, head: np.ndarray | None
 ) -> Evidence:

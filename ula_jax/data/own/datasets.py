@@ -161,7 +161,6 @@ def _account(listing: Listing, plan: _Plan) -> str:
 def _warnings(listing: Listing, plan: _Plan) -> list[str]:
     """Those that need no look at the images."""
     classes, respellings, bias, groups, parts = plan
-    test = parts[TEST]
     return [
         *listing.warnings,
         *respellings,
@@ -169,21 +168,20 @@ def _warnings(listing: Listing, plan: _Plan) -> list[str]:
         *cautions.typing_slips(classes),
         *cautions.missing_classes(classes, parts),
         *(cautions.parted_groups(listing, groups, parts) if groups is not None else ()),
-        *listing.notes,
-        *group_notes(
-            classes.codes[test], bias.codes[test], classes.names, bias.names, listing.noun
-        ),
+        *_bias_notes(listing, classes, bias, parts[TEST]),
     ]
+
+
+def _bias_notes(listing: Listing, classes: Coded, bias: Coded, rows: np.ndarray) -> list[str]:
+    codes = classes.codes[rows], bias.codes[rows]
+    return [*listing.notes, *group_notes(*codes, classes.names, bias.names, listing.noun)]
 
 
 def _notes(listing: Listing, classes: Coded, bias: Coded, rows: np.ndarray) -> tuple[str, ...]:
     if not len(rows):
         return ()
     labels, known = classes.codes[rows], len(classes.names)
-    notes = [
-        *listing.notes,
-        *group_notes(labels, bias.codes[rows], classes.names, bias.names, listing.noun),
-    ]
+    notes = _bias_notes(listing, classes, bias, rows)
     if lacking := [
         classes.test_only[label - known] for label in np.unique(labels[labels >= known])
     ]:

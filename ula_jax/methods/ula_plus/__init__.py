@@ -11,9 +11,8 @@ from ula_jax.methods.ula_plus.found import FINE_TUNED, HEAD_ALONE
 def _recipe(settings: Settings) -> Method:
     # The finder's heads cannot tell what a new backbone has yet to learn.
     is_trained = settings.finetune.freeze_backbone or bool(settings.model.weights)
-    is_overruled = settings.plus.use_tags or settings.plus.correct != "auto"
     if settings.plus.proxy == "clusters" or (
-        settings.plus.proxy == "auto" and not (is_trained or is_overruled)
+        settings.plus.proxy == "auto" and not (is_trained or settings.plus.overrules_the_finder)
     ):
         return CLUSTERED
     found = HEAD_ALONE if settings.finetune.reuses_features else FINE_TUNED

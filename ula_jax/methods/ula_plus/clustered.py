@@ -58,7 +58,7 @@ def _final_stage(inputs: Inputs) -> Stage:
 
 def _check(settings: Settings) -> None:
     check_shared(settings)
-    if settings.plus.use_tags or settings.plus.correct != "auto":
+    if settings.plus.overrules_the_finder:
         raise UserError(
             "--correct and --use-tags are for the finder. Leave out plus.proxy=clusters."
         )

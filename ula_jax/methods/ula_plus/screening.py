@@ -13,7 +13,7 @@ from ula_jax.config.parsing import changed
 from ula_jax.methods.method import Inputs
 from ula_jax.methods.ula_plus.tempered import BiasValues, tempered_finetuning
 from ula_jax.models import Classifier
-from ula_jax.shortcuts.evidence import cell_counts
+from ula_jax.shortcuts.evidence import cell_counts, log_shares
 from ula_jax.shortcuts.noise import LEAST_RATE, Noise, estimate
 from ula_jax.training import hosts
 from ula_jax.training.inference import outputs
@@ -88,7 +88,7 @@ def wrong_labels(inputs: Inputs, bias: BiasValues) -> Noise:
         found = hosts.arrays_from_first(as_arrays, like)
         return found._replace(rate=float(found.rate))
 
-    as_labelled = _log_conditional(counts + 1)
+    as_labelled = log_shares(counts + 1)
     screening = tempered_finetuning(_shortened(inputs, _SCREENING_SHARE), bias, name="screen")
     rate = _UNDERCOUNT * estimated(screening, as_labelled, [data.validation], _LEAST_GAIN).rate
     if rate < LEAST_RATE:
@@ -97,24 +97,20 @@ def wrong_labels(inputs: Inputs, bias: BiasValues) -> Noise:
     _log.info("Some labels look wrong. Training once more, to find them")
     strays = rate / (classes - 1) * (counts.sum(axis=0) - counts)
     true_counts = np.maximum(counts - strays, _LEAST_TRUE_SHARE * counts) + 0.1
-    as_drawn = _log_conditional(true_counts * np.exp(-inputs.settings.plus.power * as_labelled))
+    as_drawn = log_shares(true_counts * np.exp(-inputs.settings.plus.power * as_labelled))
 
     def step(plain: AdjustedCrossEntropy) -> Doubting:
         return Doubting(
             plain.replace(log_prior=replicate(as_drawn)),
             rate,
-            replicate(_log_conditional(true_counts)),
+            replicate(log_shares(true_counts)),
         )
 
     doubting = tempered_finetuning(_shortened(inputs, _DOUBTING_SHARE), bias, None, "doubt", step)
-    return estimated(doubting, _log_conditional(true_counts), data[:2], 0.0)
+    return estimated(doubting, log_shares(true_counts), data[:2], 0.0)
 
 
 def _shortened(inputs: Inputs, share: float) -> Inputs:
     epochs = math.ceil(share * inputs.settings.finetune.epochs)
     fields = {"finetune.epochs": epochs, "finetune.keep_every": 0}
     return dataclasses.replace(inputs, settings=changed(inputs.settings, fields))
-
-
-def _log_conditional(counts: np.ndarray) -> np.ndarray:
-    return np.log(counts / counts.sum(axis=0)).astype(np.float32)

@@ -22,6 +22,10 @@ class PlusSettings:
     use_tags: bool = False
     recipe: Annotated[int, between(0, 2)] = 0
 
+    @property
+    def overrules_the_finder(self) -> bool:
+        return self.use_tags or self.correct != "auto"
+
 
 def check_shared(settings: Settings) -> None:
     if settings.finetune.start == "scratch":
@@ -29,7 +33,7 @@ def check_shared(settings: Settings) -> None:
             "finetune.start=scratch does not go with ula_plus, whose heads need the pretrained "
             "features."
         )
-    if settings.plus.recipe == 1 and (settings.plus.use_tags or settings.plus.correct != "auto"):
+    if settings.plus.recipe == 1 and settings.plus.overrules_the_finder:
         raise UserError("plus.recipe=1 has neither --correct nor --use-tags. Leave one side out.")
     if settings.plus.use_tags and settings.plus.correct == "never":
         raise UserError("--use-tags corrects for the tagged cue, so leave out --correct=never.")
