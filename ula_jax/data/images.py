@@ -29,6 +29,12 @@ class LazyImages:
     def nbytes(self) -> int:
         return int(np.prod(self.shape, dtype=np.int64))
 
+    def take(self, rows: np.ndarray) -> "LazyImages":
+        """Some of the images, which stay on disk."""
+        digests = None if self.digests is None else [self.digests[row] for row in rows]
+        shape = len(rows), *self.shape[1:]
+        return LazyImages(lambda row: self.read(int(rows[row])), shape, "", digests)
+
     def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
         chosen = range(len(self))[rows] if isinstance(rows, slice) else rows.tolist()
         images = np.empty((len(chosen), *self.shape[1:]), np.uint8)

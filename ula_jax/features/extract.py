@@ -1,5 +1,6 @@
 """Passes a split through a frozen backbone, once: files' features come from the cache."""
 
+import functools
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
@@ -58,27 +59,32 @@ def class_logits(
 
 
 def layer_outputs(
-    network: nn.Module, weights: Weights, splits: Sequence[jax.Array | Streamed], framing: Framing
+    network: nn.Module,
+    weights: Weights,
+    splits: Sequence[jax.Array | Streamed],
+    framing: Framing,
+    title: str = "features",
 ) -> list[np.ndarray]:
     """[N, D] for each of the backbone's summaries, from the shallowest, and last its features.
 
-    The rows of the `splits` follow one another.
+    The rows of the `splits` follow one another. `title` names the work in the log.
     """
     shapes = _layers.eval_shape(network, framing, weights, blank_example(splits[0]))
     columns = np.cumsum([shape.shape[1] for shape in shapes])
     rows = np.cumsum(list(map(len, splits)))
     joined = np.zeros((rows[-1], columns[-1]), np.float32)
+    extractor = functools.cache(partial(extractor_of, network, weights, framing))
     for inputs, part in zip(splits, np.split(joined, rows[:-1]), strict=True):
-        compute = partial(_compute, network, weights, inputs, framing)
+        compute = partial(_compute, network, weights, inputs, framing, title)
         if (digests := _digests(inputs)) is None:
             for batch, computed in compute(np.arange(len(inputs))):
                 part[batch] = computed
             continue
-        _through_cache(_extractor(network, weights, framing), digests, compute, part)
+        through_cache(extractor(), digests, compute, part)
     return np.split(joined, columns[:-1], axis=1)
 
 
-def _through_cache(
+def through_cache(
     extractor: str,
     digests: Sequence[bytes],
     compute: Callable[[np.ndarray], Iterator[tuple[np.ndarray, np.ndarray]]],
@@ -101,6 +107,7 @@ def _compute(
     weights: Weights,
     inputs: jax.Array | Streamed,
     framing: Framing,
+    title: str,
     rows: np.ndarray,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     if not len(rows):
@@ -111,7 +118,7 @@ def _compute(
     # The last batch is filled up with repeats, so that one program serves all.
     plan = np.resize(rows, (-(-len(rows) // size), size))
     compute = partial(_joined, network, framing, weights, prepared=prepared)
-    with counting("features", len(rows)) as advance:
+    with counting(title, len(rows)) as advance:
         for step, result in enumerate(overlapped(compute, batches(inputs, plan))):
             wanted = rows[step * size : (step + 1) * size]
             yield wanted, result[: len(wanted)]
@@ -142,7 +149,7 @@ def _digests(inputs: jax.Array | Streamed) -> Sequence[bytes] | None:
     return getattr(inputs.images, "digests", None) if isinstance(inputs, Streamed) else None
 
 
-def _extractor(network: nn.Module, weights: Weights, framing: Framing) -> str:
+def extractor_of(network: nn.Module, weights: Weights, framing: Framing) -> str:
     digest = hashlib.sha256(repr((_VERSION, network, framing)).encode())
     for leaf in jax.tree.leaves(weights):
         digest.update(np.ascontiguousarray(leaf).data)

@@ -9,20 +9,10 @@ from jax.typing import DTypeLike
 from ula_jax.errors import UserError
 from ula_jax.models.normalization import standardize_pixels
 from ula_jax.models.summaries import sow_summary
+from ula_jax.models.transformer import INITIAL, attend, dense, norm, patches
 
 PATCH = 14
 _SUMMARIZED_BLOCKS = (1, 3, 6, 9, 11)
-_INITIAL = nn.initializers.normal(0.02)
-
-
-def _dense(inputs: jax.Array, features: int, name: str) -> jax.Array:
-    rows = inputs.reshape(-1, inputs.shape[-1])
-    outputs = nn.Dense(features, dtype=inputs.dtype, kernel_init=_INITIAL, name=name)(rows)
-    return outputs.reshape(*inputs.shape[:-1], features)
-
-
-def _norm(tokens: jax.Array, name: str) -> jax.Array:
-    return nn.LayerNorm(1e-6, use_fast_variance=False, name=name)(tokens)
 
 
 class _Block(nn.Module):
@@ -33,15 +23,15 @@ class _Block(nn.Module):
     @nn.compact
     def __call__(self, tokens: jax.Array) -> jax.Array:
         width = tokens.shape[-1]
-        seen = asking = _norm(tokens, "norm1").astype(self.dtype)
+        seen = asking = norm(tokens, "norm1").astype(self.dtype)
         if self.class_token_only:
             tokens, asking = tokens[:, :1], seen[:, :1]
-        queries = _dense(asking, width, "query")
-        keys, values = _dense(seen, width, "key"), _dense(seen, width, "value")
-        update = _dense(_attend(queries, keys, values, self.heads), width, "output")
+        queries = dense(asking, width, "query")
+        keys, values = dense(seen, width, "key"), dense(seen, width, "value")
+        update = dense(attend(queries, keys, values, self.heads), width, "output")
         tokens += update * self.param("layer_scale1", nn.initializers.ones, (width,))
-        hidden = _gelu(_dense(_norm(tokens, "norm2").astype(self.dtype), 4 * width, "fc1"))
-        update = _dense(hidden, width, "fc2")
+        hidden = _gelu(dense(norm(tokens, "norm2").astype(self.dtype), 4 * width, "fc1"))
+        update = dense(hidden, width, "fc2")
         return tokens + update * self.param("layer_scale2", nn.initializers.ones, (width,))
 
 
@@ -71,11 +61,10 @@ class DINOv2(nn.Module):
                 f"{images.shape[1]} by {images.shape[2]}. Use larger images, or a ResNet."
             )
         pixels = standardize_pixels(images[:, : rows * PATCH, : columns * PATCH])
-        patches = pixels.reshape(count, rows, PATCH, columns, -1).swapaxes(2, 3)
-        tokens = _dense(patches.reshape(count, rows * columns, -1), self.width, "projection")
+        tokens = dense(patches(pixels, PATCH), self.width, "projection")
 
-        class_token = self.param("cls_token", _INITIAL, (1, 1, self.width))
-        positions = self.param("position_embeddings", _INITIAL, (1, 1 + self.grid**2, self.width))
+        class_token = self.param("cls_token", INITIAL, (1, 1, self.width))
+        positions = self.param("position_embeddings", INITIAL, (1, 1 + self.grid**2, self.width))
         stored = positions[0, 1:].reshape(self.grid, self.grid, self.width)
         down, across = bicubic(self.grid, rows), bicubic(self.grid, columns)
         tokens += jnp.einsum("ra,cb,abd->rcd", down, across, stored).reshape(-1, self.width)
@@ -87,17 +76,7 @@ class DINOv2(nn.Module):
             tokens = _Block(self.heads, last, self.dtype, name=f"layer_{index}")(tokens)
             if index + 1 in _SUMMARIZED_BLOCKS and not last:
                 sow_summary(self, tokens[:, 1:], (1,))
-        return _norm(tokens[:, 0], "layernorm")
-
-
-def _attend(queries: jax.Array, keys: jax.Array, values: jax.Array, heads: int) -> jax.Array:
-    def by_head(tokens: jax.Array) -> jax.Array:
-        return tokens.reshape(*tokens.shape[:2], heads, -1).swapaxes(1, 2)
-
-    scale = (queries.shape[-1] // heads) ** -0.5
-    scores = by_head(queries * scale) @ by_head(keys).swapaxes(2, 3)
-    mixed = jax.nn.softmax(scores.astype(jnp.float32)).astype(values.dtype) @ by_head(values)
-    return mixed.swapaxes(1, 2).reshape(queries.shape)
+        return norm(tokens[:, 0], "layernorm")
 
 
 def _gelu(inputs: jax.Array) -> jax.Array:

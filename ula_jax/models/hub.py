@@ -31,8 +31,8 @@ def find_weights(name_or_path: str, *, with_config: bool = True) -> Path:
     return path
 
 
-def download(model: str, file: str) -> Path:
-    """One of a Hugging Face model's files, in that library's cache."""
+def download(model: str, file: str, otherwise: str = "") -> Path:
+    """One of a Hugging Face model's files, in its cache. `otherwise` says how to do without."""
     from huggingface_hub import errors, hf_hub_download
 
     try:
@@ -48,8 +48,10 @@ def download(model: str, file: str) -> Path:
         else:
             reason = f"{type(cause).__name__}: {cause}".partition("\n")[0]
             cure = "Check the name and the connection."
-        raise UserError(
-            f"Cannot get {model} from Hugging Face ({reason}). {cure}\n"
+        otherwise = otherwise or (
             f"Or download https://huggingface.co/{model}/resolve/main/{file} elsewhere, "
             "and pass --config.model.weights=FILE."
+        )
+        raise UserError(
+            f"Cannot get {model} from Hugging Face ({reason}). {cure}\n{otherwise}"
         ) from None

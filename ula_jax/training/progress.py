@@ -58,7 +58,7 @@ class Progress:
 
 
 @contextlib.contextmanager
-def counting(name: str, images: int) -> Iterator[Callable[[int], None]]:
+def counting(name: str, images: int, noun: str = "images") -> Iterator[Callable[[int], None]]:
     """Follows one pass over `images`. Call what it gives with the size of each finished batch."""
     done, began = 0, time.perf_counter()
     shown = began
@@ -69,7 +69,7 @@ def counting(name: str, images: int) -> Iterator[Callable[[int], None]]:
         bar.update(count)
         if bar.disable and hosts.is_first() and now - shown > _SECONDS_PER_LINE:
             shown, left = now, tqdm.format_interval((now - began) * (images - done) / done)
-            _log.info("%s: %s of %s images, %s left", name, f"{done:,}", f"{images:,}", left)
+            _log.info("%s: %s of %s %s, %s left", name, f"{done:,}", f"{images:,}", noun, left)
 
     with tqdm(
         desc=name, total=images, bar_format=_BAR, dynamic_ncols=True, disable=not _draws_bars()
