@@ -13,11 +13,11 @@ docs/results.md has the accuracies.
 
 from ml_collections import ConfigDict
 
-from ula_jax.config import as_plus, check_variant, default_config
+from ula_jax.config import as_plus, check_variant, default_config, on_frozen_dinov2
 
 
 def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
-    check_variant("ccifar10", variant, "small", "paper", "plus")
+    check_variant("ccifar10", variant, "small", "frozen", "paper", "plus")
     config = default_config()
     config.method = method
     config.data.name = "ccifar10"
@@ -46,4 +46,6 @@ def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
         elif method not in ("ula", "sla", "ula_plus"):
             config.finetune.learning_rate = config.baseline.learning_rate
             config.finetune.weight_decay = config.baseline.weight_decay
+    elif variant == "frozen":
+        on_frozen_dinov2(config, 112)
     return as_plus(config) if variant == "plus" else config

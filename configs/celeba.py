@@ -14,11 +14,11 @@ Neither has been run on the real data. docs/reproduce.md says where that goes.
 
 from ml_collections import ConfigDict
 
-from ula_jax.config import as_plus, check_variant, default_config
+from ula_jax.config import as_plus, check_variant, default_config, on_frozen_dinov2
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    check_variant("celeba", variant, "small", "paper", "plus")
+    check_variant("celeba", variant, "small", "frozen", "paper", "plus")
     config = default_config()
     config.data.update(name="celeba", validation_size=19_867)
     config.model.update(backbone="resnet50", width=64)
@@ -37,4 +37,7 @@ def get_config(variant: str = "") -> ConfigDict:
         config.probe.update(epochs=10, learning_rate=1e-3, augment=False)
         config.finetune.update(epochs=3, batch_size=128, learning_rate=5e-4)
         config.baseline.learning_rate = config.finetune.learning_rate
+    elif variant == "frozen":
+        on_frozen_dinov2(config, 182)
+        config.data.update(train_size=16_000, validation_size=5000)
     return as_plus(config) if variant == "plus" else config

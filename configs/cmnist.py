@@ -19,7 +19,7 @@ from ula_jax.config import as_plus, check_variant, default_config
 # The rate and the decay that each baseline's search chose: see docs/results.md.
 _SEARCHED = {
     **dict.fromkeys(("lff", "dfa", "lc", "masktune"), (0.00175, 0.0)),
-    **dict.fromkeys(("jtt", "group_dro"), (0.0143, 0.252)),
+    **dict.fromkeys(("jtt", "group_dro", "xrm"), (0.0143, 0.252)),
 }
 
 
@@ -54,7 +54,7 @@ def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
         config.search = {"finetune": {"learning_rate": "log 0.0002 to 0.02"}}
     if method == "jtt":
         config.jtt.copies = 82.2
-    elif method == "group_dro":
+    elif method in ("group_dro", "xrm"):
         config.group_dro.adjustment = 4.95
     elif method == "masktune":
         config.masktune.rate_factor = 0.393

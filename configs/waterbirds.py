@@ -14,11 +14,11 @@ Neither has been run on the real data. docs/reproduce.md says where that goes.
 
 from ml_collections import ConfigDict
 
-from ula_jax.config import as_plus, check_variant, default_config
+from ula_jax.config import as_plus, check_variant, default_config, on_frozen_dinov2
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    check_variant("waterbirds", variant, "small", "paper", "plus")
+    check_variant("waterbirds", variant, "small", "frozen", "paper", "plus")
     config = default_config()
     config.data.update(name="waterbirds", validation_size=1199)
     config.model.update(backbone="resnet50", width=64, weights="timm/resnet50.tv_in1k")
@@ -33,6 +33,8 @@ def get_config(variant: str = "") -> ConfigDict:
         config.model.update(backbone="resnet18", weights="timm/resnet18.a1_in1k")
         config.probe.update(epochs=10, augment=False)
         config.finetune.update(optimizer="adamw", schedule="cosine", epochs=4, learning_rate=5e-4)
+    elif variant == "frozen":
+        on_frozen_dinov2(config, 182)
     config.baseline.learning_rate = config.finetune.learning_rate
     config.baseline.weight_decay = config.finetune.weight_decay
     return as_plus(config) if variant == "plus" else config

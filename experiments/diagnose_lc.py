@@ -14,7 +14,7 @@ from experiments.tune_cmnist import SEED, write_development_data
 from ula_jax import pipeline
 from ula_jax.config import load_config, settings_from
 from ula_jax.runs.folder import RunFolder
-from ula_jax.runs.start import start
+from ula_jax.runs.start import prepare, start
 from ula_jax.training.stage import Stage
 
 
@@ -33,7 +33,7 @@ def main() -> None:
         config = load_config("cmnist", fixed | fields)
         settings, folder = settings_from(config), arguments.workdir / f"{ratio}-{factor}"
         summary = run_summary(pipeline.run(config, folder))
-        with start(settings, RunFolder(folder)) as run:
+        with start(prepare(settings, {}, None), RunFolder(folder)) as run:
             stage = pipeline.train(run).final
             assert isinstance(stage, Stage)
             outcome = run.trainer.run(stage)

@@ -22,10 +22,10 @@ def measure(fields: dict[str, Any]) -> dict[str, Any]:
     from ula_jax.config import load_config, settings_from
     from ula_jax.evaluation import evaluate
     from ula_jax.runs.results import classifier
-    from ula_jax.runs.start import start
+    from ula_jax.runs.start import prepare, start
     from ula_jax.training.stage import Stage
 
-    with start(settings_from(load_config("demo", fields)), None) as run:
+    with start(prepare(settings_from(load_config("demo", fields)), {}, None), None) as run:
         trained = pipeline.train(run)
         stage = trained.final
         assert isinstance(stage, Stage)

@@ -22,7 +22,7 @@ from PIL import Image
 from experiments.common import RESULTS, machine, save, usable_cores
 from experiments.speed import seconds
 from ula_jax.config.settings import DataSettings, ModelSettings
-from ula_jax.data.own import read_for_prediction
+from ula_jax.data.own import Wanted, read_for_prediction
 from ula_jax.data.types import AS_STORED
 from ula_jax.features.extract import layer_outputs
 from ula_jax.models.backbones import load_backbone, weights_source
@@ -53,7 +53,9 @@ def write_photos(folder: Path, count: int, size: tuple[int, int]) -> list[Path]:
 def our_round(settings: ModelSettings, paths: list[Path], side: int) -> Callable[[], np.ndarray]:
     network, weights, _ = load_backbone(settings)
     assert weights is not None
-    inputs = Streamed(read_for_prediction(paths, (side, side, 3))[1], DataSettings().workers)
+    inputs = Streamed(
+        read_for_prediction(paths, Wanted((side, side, 3)))[1], DataSettings().workers
+    )
 
     def extract() -> np.ndarray:
         with (

@@ -67,9 +67,10 @@ def test_the_baseline_can_be_loaded_and_tested_on_other_data(biased_run):
 
 def test_evaluating_on_the_training_data_gets_a_warning(tmp_path, capsys):
     np.savez(data := tmp_path / "data.npz", **{n: planted()[n] for n in ("features", "labels")})
-    (tmp_path / "other.npz").write_bytes(data.read_bytes())
+    (tmp_path / "copy.npz").write_bytes(data.read_bytes())
+    np.savez(tmp_path / "other.npz", features=planted()["features"] + 1, labels=planted()["labels"])
     assert main(["train", str(data), f"--workdir={tmp_path}", "--skip-unreadable"]) == 0
-    for name, warns in (("data.npz", True), ("other.npz", False)):
+    for name, warns in (("copy.npz", True), ("other.npz", False)):
         capsys.readouterr()
         assert main(["evaluate", str(tmp_path), str(tmp_path / name)]) == 0
         assert ("flatter" in capsys.readouterr().err) is warns
@@ -79,7 +80,7 @@ def test_evaluating_on_the_training_data_gets_a_warning(tmp_path, capsys):
     ("data", "kind"),
     [
         ({"cue": 0, "rare": 0.5}, "none_found"),
-        ({"agreement": 1.0}, "too_thin"),
+        ({"agreement": 1.0}, "field_drop"),
     ],
 )
 def test_without_evidence_of_a_shortcut_erm_stays(data, kind):
@@ -189,7 +190,7 @@ def test_training_may_overrule_an_audit_in_its_folder(tmp_path, capsys):
     np.savez(data := tmp_path / "data.npz", **planted(agreement=1.0))
     arguments = [str(data), f"--workdir={tmp_path / 'run'}"]
     assert main(["audit", *arguments]) == 0
-    assert "--correct=always" in capsys.readouterr().out
+    assert "does not hold up on the test split" in capsys.readouterr().out
     assert main(["train", *arguments, "--correct=always"]) == 0
     assert support.results(tmp_path / "run")["search"]["head"]["strength"] == 1
     assert main(["train", *arguments]) == 2

@@ -54,7 +54,9 @@ def test_from_audit_to_export(table, flags, tmp_path, capsys):
 
     assert ula("train", table, f"--workdir={run}", *flags) == 0
     printed, results = capsys.readouterr().out, support.results(run)
-    assert results["verdict"]["kind"] == verdict["kind"] == "too_thin"
+    assert (
+        results["verdict"]["kind"] == verdict["kind"] == "giveaway"
+    )  # The red channel is the class.
     assert results["classes"] == list(CLASSES)
     assert results["selection"]["uses_bias_labels"] is False
     assert results["test"]["accuracy"] > 0.7
@@ -105,9 +107,9 @@ def test_only_a_changed_image_is_computed_again(table, flags, tmp_path, monkeypa
     assert ula("audit", photos / table.name, f"--workdir={tmp_path / 'first'}", *flags) == 0
     computed, compute = [], features._compute
 
-    def counted(network, weights, inputs, framing, rows):
-        computed.extend(rows)
-        return compute(network, weights, inputs, framing, rows)
+    def counted(network, weights, *others):
+        computed.extend(others[-1])
+        return compute(network, weights, *others)
 
     monkeypatch.setattr(features, "_compute", counted)
     own.write_image(photos / "images" / "0001.png", label=1)

@@ -29,7 +29,9 @@ _FIELDS_OF_FLAGS = {
     "column": "data.columns",
     "correct": "plus.correct",
     "use_tags": "plus.use_tags",
+    "ignore": "plus.ignore",
 }
+_OPTIONS = ("workdir", "trials", "storage", "sampler", "explain", "words", "field", "predictions")
 _HOST_LOST = 75  # By convention, a failure that is worth another try.
 _RUN_USAGE = "%(prog)s [DATA] [--workdir=DIR] [--config=NAME_OR_FILE] [--config.FIELD=VALUE ...]"
 _DATA = "class folders, a table of images, or an .npz of embeddings"
@@ -71,7 +73,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     check.add_argument("data", metavar="DATA", help=_DATA)
     _describe_columns(check)
     _describe_skipping(check)
-    _describe_run(command("audit", "find and show the shortcut, without a final model"))
+    _describe_audit(command("audit", "find and show the shortcut, without a final model"))
     _describe_train(command("train", "train a model on your data, or run a config"))
     _describe_sweep(command("sweep", "search a config's hyperparameters, and test the winner"))
     predict = command_on_run("predict", "classify images with a trained model")
@@ -82,7 +84,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     _describe_reading(evaluate, "FILE.json")
     _describe_columns(evaluate)
     evaluate.add_argument(
-        "--baseline", action="store_true", help="test the run's plain ERM instead"
+        "--baseline", action="store_true", help="give the run's plain ERM the JSON's main keys"
     )
     command_on_run("report", "write a run's report.html again")
     export = command_on_run("export", "write a trained model for ONNX, timm and jax.export")
@@ -106,6 +108,25 @@ def _describe_train(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--correct", metavar="WHEN", help="auto (by the evidence), always or never")
     parser.add_argument(
         "--use-tags", action="store_true", help="train past the cue that a few `bias` values tag"
+    )
+    parser.add_argument(
+        "--ignore", metavar="CUE", help='train past a property, or phrases: "land, water"'
+    )
+
+
+def _describe_audit(parser: argparse.ArgumentParser) -> None:
+    _describe_run(parser)
+    parser.add_argument(
+        "--explain", action="store_true", help="find words for the cue (an 813 MB download)"
+    )
+    parser.add_argument(
+        "--words", metavar="FILE", help="your own phrases for --explain, one a line"
+    )
+    parser.add_argument(
+        "--field", metavar="DATA", help="data from where the model is used, labelled or not"
+    )
+    parser.add_argument(
+        "--predictions", metavar="FILE.csv", help="audit your own model: `path` and `prediction`"
     )
 
 
@@ -237,6 +258,10 @@ def _run_config(
     if not (arguments.data or flags.get("config")):
         raise UserError("One of these is required: --config=NAME, or your DATA. See --help.")
     own = {"data.name": "own", "data.root": arguments.data} if arguments.data else {}
+    if empty := [
+        name for name in ("ignore", "words", "field", "predictions") if flags.get(name) == ""
+    ]:
+        raise UserError(f"--{empty[0]} needs a value after the `=`.")
     flags["column"] = "\n".join(flags["column"])
     overrides = overrides | {
         field: flags[flag] for flag, field in _FIELDS_OF_FLAGS.items() if flags.get(flag)
@@ -244,9 +269,7 @@ def _run_config(
     ranges = _ranges(arguments.command, overrides)
     config = load_config(flags.get("config") or "own", ranges | overrides | own)
     settings = settings_from(config)
-    options = {
-        k: v for k, v in vars(arguments).items() if k in ("workdir", "trials", "storage", "sampler")
-    }
+    options = {name: value for name, value in flags.items() if name in _OPTIONS}
     if getattr(arguments, "seeds", None) is not None:
         options["seeds"] = parse_seeds(arguments.seeds, settings.seed)
     if flags.get("show_config"):

@@ -5,21 +5,23 @@ import logging
 import re
 import sys
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from ula_jax import pipeline
 from ula_jax.config import settings_from
 from ula_jax.data.mirror import as_url, own_copy
-from ula_jax.data.own import describe, read_for_evaluation, read_for_prediction
+from ula_jax.data.own import describe, read_for_prediction
+from ula_jax.data.wording import printable
 from ula_jax.errors import UserError
-from ula_jax.evaluation import scores
 from ula_jax.export import exported_files
 from ula_jax.model import load
 from ula_jax.report.spreadsheet import csv_text
-from ula_jax.report.summary import render_scores, render_summary, render_verdict
+from ula_jax.report.summary import render_evaluation, render_summary, render_verdict
+from ula_jax.runs.evaluating import evaluated
 from ula_jax.runs.folder import OWN_NAMES, RunFolder, default_workdir
-from ula_jax.runs.reporting import write_report
+from ula_jax.runs.reporting import add_evaluation, write_report
 from ula_jax.search.repeats import repeat
 from ula_jax.search.tables import render_ranking, render_repeats
 from ula_jax.storage.places import Place, make_folder, place, readable, same_file
@@ -28,7 +30,6 @@ from ula_jax.training import hosts
 _log = logging.getLogger(__name__)
 _PREDICTION_COLUMNS = ("path", "prediction", "confidence")
 _EXPORTED = ("config.json", "model.safetensors", "model.onnx")  # Not for every network.
-_SKIP = "--skip-unreadable"
 
 
 def train(config: ConfigDict, workdir: str | None, seeds: Sequence[int] | None = None) -> None:
@@ -60,11 +61,13 @@ def sweep(
     print(f"Files: {place(folder)}, and the winner's in {place(folder) / 'best'}")
 
 
-def audit(config: ConfigDict, workdir: str | None) -> None:
+def audit(config: ConfigDict, workdir: str | None, **questions: Any) -> None:
     folder = workdir or default_workdir(settings_from(pipeline.for_audit(config)))
-    verdict = pipeline.audit(config, folder)
+    verdict = pipeline.audit(config, folder, **questions)
     if hosts.is_first():
-        print(f"\n{render_verdict(verdict)}\n\nOpen {place(folder) / 'report.html'}")
+        audit = RunFolder(folder).audit() or {"verdict": verdict}
+        text = render_verdict(audit["verdict"], audit.get("findings", ()), audit.get("next", ()))
+        print(f"\n{text}\n\nOpen {place(folder) / 'report.html'}")
 
 
 def check(config: ConfigDict) -> None:
@@ -77,9 +80,7 @@ def predict(run: Place, images: list[Place], out: Place | None, skip_unreadable:
     _check_out(out, run, _is_predictions)
     names, inputs = read_for_prediction(
         [own_copy(source) for source in images],
-        model.input_shape,
-        skip_unreadable=skip_unreadable,
-        skip_option=_SKIP,
+        model.wanted._replace(skip_unreadable=skip_unreadable),
     )
     rows = [
         (as_url(name), model.classes[chances.argmax()], f"{chances.max():.4f}")
@@ -96,24 +97,16 @@ def evaluate(
     baseline: bool,
     column: list[str],
 ) -> None:
-    model = load(run, baseline=baseline)
+    folder, model = RunFolder(run), load(run)
     _check_out(out, run, _is_scores)
-    fields = RunFolder(run).origin_in().fields
-    is_its_own = bool(fields["data.root"]) and same_file(data, place(fields["data.root"]))
-    if is_its_own and model.results["test"]["accuracy"] is None:
-        _log.warning("The model was trained and selected on %s, so these figures flatter it.", data)
-    test, bias_names = read_for_evaluation(
-        own_copy(data),
-        model.classes,
-        model.input_shape,
-        columns="\n".join(column) or (fields.get("data.columns", "") if is_its_own else ""),
-        skip_unreadable=skip_unreadable,
-        skip_option=_SKIP,
-    )
-    result = scores(model.logits(test.examples.images).argmax(axis=1), test, len(model.classes))
-    _log.info("%s", "\n".join([render_scores(result), *result.get("notes", ())]))
-    named = result | {"classes": model.classes, "bias_values": bias_names}
-    _write(json.dumps(named, indent=2) + "\n", out)
+    erm = load(run, baseline=True) if baseline or "baseline" in model.results else None
+    result = evaluated(folder, model, erm, data, "\n".join(column), skip_unreadable)
+    _log.info("\n%s\n", render_evaluation(result))
+    _write(json.dumps(result | (result["baseline"] if baseline else {}), indent=2) + "\n", out)
+    try:
+        _log.info("Added to %s", add_evaluation(folder, printable(str(data)), result))
+    except OSError as error:  # Someone else's run can still be tested.
+        _log.warning("The report was left as it is: %s.", error)
 
 
 def report(run: Place) -> None:

@@ -5,6 +5,10 @@ class UserError(Exception):
     """Names a cause and its cure. The command line prints it and exits with status 2."""
 
 
+class UnlabelledError(UserError):
+    """The data has no labels, which some commands can do without."""
+
+
 class DivergedError(UserError):
     """Training blew up. The checkpoints of earlier epochs are intact."""
 

@@ -1,10 +1,10 @@
-"""A finished model's accuracies. This is the only reader of the test set."""
+"""A finished model's accuracies on a test set."""
 
 from typing import Any
 
 import numpy as np
 
-from ula_jax.data.images import LazyImages
+from ula_jax.data.images import LazyImages, cacheable
 from ula_jax.data.types import AS_STORED, UNKNOWN_BIAS, EvaluationData, Framing
 from ula_jax.features.extract import class_logits
 from ula_jax.models import Classifier
@@ -28,10 +28,11 @@ def evaluate(
 ) -> dict[str, Any]:
     """The "test" object of results.json. `training_groups` counts the training set's, [K, L].
 
-    `cached` takes the features of a user's files from the cache, and adds the missing ones.
+    `cached` takes the images' features from the cache, and adds the missing ones.
     """
     images, predicted = data.examples.images, np.zeros(0, np.int32)
     if len(images):
+        images = cacheable(images) if cached else images
         lazy = isinstance(images, LazyImages)
         inputs = Streamed(images, workers) if lazy else replicate(images)
         logits = class_logits(network, Weights(params, stats), inputs, batch_size, framing, cached)

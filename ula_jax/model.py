@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,10 @@ from scipy.special import softmax
 from ula_jax.config.settings import ModelSettings
 from ula_jax.data.augment.views import central_view
 from ula_jax.data.images import LazyImages
-from ula_jax.data.own import as_pixels
-from ula_jax.data.types import Framing
+from ula_jax.data.own import Wanted, as_pixels
+from ula_jax.data.types import AS_STORED, Framing
 from ula_jax.errors import UserError
-from ula_jax.features.extract import class_logits, inference_batch_size
+from ula_jax.features.extract import class_logits, inference_batch_size, layer_outputs
 from ula_jax.models import Classifier, Twin
 from ula_jax.models.backbones import build_network
 from ula_jax.models.forward import Weights, initialize
@@ -73,6 +73,11 @@ class Model:
         source, size = Streamed(rows, _READERS), inference_batch_size(self.input_shape)
         return class_logits(self.network, self.weights, source, size, self.framing)
 
+    @property
+    def wanted(self) -> Wanted:
+        """Only a benchmark has a framing, and it is given the very pixels that it trained on."""
+        return Wanted(self.input_shape, self.framing != AS_STORED)
+
     def _images(self, inputs: Any) -> LazyImages:
         if isinstance(inputs, LazyImages):
             return inputs
@@ -80,9 +85,9 @@ class Model:
             inputs = [inputs]
         if not isinstance(inputs, Iterable) or getattr(inputs, "shape", (0,))[2:] in [(3,), (4,)]:
             raise UserError("Give a list of images, or an array [N, height, width, 3].")
-        images, (height, width, _) = list(inputs), self.input_shape
-        shape = len(images), height, width, 3
-        return LazyImages(lambda row: as_pixels(images[row], (height, width)), shape, "")
+        images, target = list(inputs), self.wanted.target
+        shape = len(images), target.height, target.width, 3
+        return LazyImages(lambda row: as_pixels(images[row], target), shape, "")
 
     def _embeddings(self, inputs: Any) -> np.ndarray:
         wanted = f"This model takes embeddings: an array [N, {self.input_shape[0]}] of numbers"
@@ -95,6 +100,22 @@ class Model:
         if len(faulty := np.flatnonzero(~np.isfinite(rows).all(axis=1))):
             raise UserError(f"Row {faulty[0]} of the embeddings is not finite.")
         return rows
+
+
+def logits_of(models: Sequence[Model], inputs: np.ndarray | LazyImages) -> list[np.ndarray]:
+    """Each model's. Those with one backbone share its pass over the images, which is cached."""
+    source, first = Streamed(inputs, _READERS), models[0]
+    if not (first.network.backbone and all(_share_a_backbone(first, each) for each in models)):
+        return [each.logits(inputs) for each in models]
+    backbone = first.network.backbone, first.weights.part("backbone")
+    features = layer_outputs(*backbone, [source], first.framing)[-1]
+    heads = jax.device_get([each.weights.params["head"] for each in models])
+    return [features @ head["kernel"] + head["bias"] for head in heads]
+
+
+def _share_a_backbone(one: Model, other: Model) -> bool:
+    ours, theirs = (jax.tree.leaves(each.weights.part("backbone")) for each in (one, other))
+    return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
 
 
 def save(model: Model, baseline: Model | None, settings: ModelSettings, folder: RunFolder) -> None:
@@ -112,8 +133,7 @@ def save(model: Model, baseline: Model | None, settings: ModelSettings, folder: 
     }
     folder.write_bytes("model.safetensors", weights_as_bytes(model.weights))
     if baseline:
-        ours, erms = (jax.tree.leaves(each.weights.part("backbone")) for each in (model, baseline))
-        is_shared = len(ours) == len(erms) and all(map(np.array_equal, ours, erms))
+        is_shared = _share_a_backbone(model, baseline)
         stored = _head_of(baseline.weights) if is_shared else baseline.weights
         folder.write_bytes("baseline.safetensors", weights_as_bytes(stored))
         description["baseline"] = "head" if is_shared else "whole"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 import os
 import time
 from pathlib import Path
@@ -11,8 +12,11 @@ import jax
 from ml_collections import ConfigDict
 
 from ula_jax import model, selection
+from ula_jax.audit.questions import Material, Questions, material_for, wording_for
+from ula_jax.config import Settings
 from ula_jax.config.identity import fields_of
 from ula_jax.config.parsing import changed, config_of, default_settings, settings_from
+from ula_jax.data.own import read_sample
 from ula_jax.data.sources import title_of
 from ula_jax.data.types import Dataset
 from ula_jax.errors import UserError
@@ -21,14 +25,34 @@ from ula_jax.methods.method import Inputs
 from ula_jax.methods.ula_plus.found import found_proxy
 from ula_jax.models.forward import Weights
 from ula_jax.pretrain import PRETRAINING
+from ula_jax.report.observations import Observations
+from ula_jax.runs.auditing import Audit, examine
 from ula_jax.runs.folder import RunFolder
 from ula_jax.runs.inputs import inputs_for
-from ula_jax.runs.reporting import write_evidence, write_report
+from ula_jax.runs.reporting import (
+    write_audit,
+    write_evidence,
+    write_examples,
+    write_report,
+    write_sample,
+)
+from ula_jax.runs.resolving import resolved
 from ula_jax.runs.results import Trained, classifier, observe, results_of, select
 from ula_jax.runs.reuse import Shared
-from ula_jax.runs.start import Run, checked_settings, earlier_results, start
+from ula_jax.runs.start import (
+    Run,
+    checked_settings,
+    earlier_choices,
+    earlier_results,
+    prepare,
+    start,
+)
+from ula_jax.shortcuts.verdict import Verdict
 from ula_jax.training import hosts
 from ula_jax.training.stage import Stage
+
+_log = logging.getLogger(__name__)
+SAMPLE_SIZE = 5000
 
 
 def train(run: Run, *, audit: bool = False) -> Trained:
@@ -104,14 +128,14 @@ def run(
     settings, folder = checked_settings(config, dataset), RunFolder(workdir)
     if finished := earlier_results(settings, folder, dataset):
         return finished
-    with start(settings, folder, dataset) as run:
+    with start(prepare(settings, earlier_choices(folder), dataset), folder) as run:
         if pretraining_from is not None:
             hosts.on_first(lambda: folder.copy_pretraining(RunFolder(pretraining_from)))
         if shared is not None:
             # The run counts that time with the epochs that it finds done.
             began += _borrow_pretraining(run, folder, Shared(Path(shared)))
         trained, erm = _train_with_baseline(run)
-        seen = observe(run, trained, erm)
+        seen, audit = _looked_into(run, trained, erm)
         results = results_of(run, trained, erm, seen, began)
 
         def write() -> dict[str, Any]:
@@ -119,6 +143,8 @@ def run(
             model.save(classifier(run, trained), baseline, run.settings.model, folder)
             folder.write_metrics(run.trainer.records())
             write_evidence(folder, title_of(settings.data), run.dataset, seen)
+            write_audit(folder, audit)
+            write_examples(folder, run.dataset)
             write_report(folder, results)
             return folder.write_json("results.json", results)  # Last: it marks the run as finished.
 
@@ -128,31 +154,69 @@ def run(
 def run_in_memory(config: ConfigDict, dataset: Dataset) -> model.Model:
     """Like `run`, but writes nothing."""
     began = time.perf_counter()
-    with start(checked_settings(config, dataset), None, dataset) as run:
+    with start(prepare(checked_settings(config, dataset), {}, dataset), None) as run:
         trained, erm = _train_with_baseline(run)
-        results = results_of(run, trained, erm, observe(run, trained, erm), began)
+        results = results_of(run, trained, erm, _looked_into(run, trained, erm)[0], began)
         return dataclasses.replace(
             classifier(run, trained), results=json.loads(json.dumps(results))
         )
 
 
-def audit(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
+def audit(config: ConfigDict, workdir: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
     """Looks for a shortcut and writes its report, but trains no final model. Returns the verdict.
 
-    `run`, with the same config and the method `ula_plus`, can go on in the same folder.
+    `run`, with the same config and the method `ula_plus`, can go on in the same folder. The
+    `options` are those of `Questions`, and may also be put to a run that has finished.
     """
     settings, folder = checked_settings(for_audit(config), None), RunFolder(workdir)
-    if finished := earlier_results(settings, folder, None):
+    with hosts.sharing_mistakes():
+        wording = wording_for(questions := Questions(**options))
+    finished = earlier_results(settings, folder, None)
+    if finished and not any(questions):
         return finished["verdict"]
-    with start(settings, folder) as run:
-        seen = observe(run, train(run, audit=True), None)
+    _audit_a_sample(settings, folder)
+    prepared = prepare(settings, earlier_choices(folder), None)
+    with hosts.sharing_mistakes():
+        material = material_for(prepared.dataset, settings.data, questions, wording)
+    with start(prepared, folder) as run:
+        seen, audit = _looked_into(run, train(run, audit=True), None, material)
 
         def write() -> dict[str, Any]:
-            write_evidence(folder, title_of(settings.data), run.dataset, seen)
-            write_report(folder, None)
+            if not finished:
+                write_evidence(folder, title_of(settings.data), run.dataset, seen)
+            write_audit(folder, audit)
+            write_report(folder, finished)
             return seen.verdict._asdict()
 
         return hosts.on_first(write)
+
+
+def _audit_a_sample(settings: Settings, folder: RunFolder) -> None:
+    """A first report on many images. Their features stay in the cache, for the whole audit."""
+    is_plain = settings.data.name == "own" and settings.pretrain.method == "none"
+    if not is_plain or jax.process_count() > 1 or folder.has_finding():
+        return
+    if drawn := read_sample(resolved(settings, {}).data, settings.seed, SAMPLE_SIZE):
+        with start(prepare(settings, earlier_choices(folder), drawn[0]), None) as run:
+            seen, audit = _looked_into(run, train(run, audit=True), None)
+        page = write_sample(folder, title_of(settings.data), run.dataset, seen, audit, drawn[1])
+        _log.info(
+            "\nFrom the sample: %s\nOpen %s. The whole audit goes on.\n",
+            seen.verdict.headline,
+            page,
+        )
+
+
+def _looked_into(
+    run: Run, trained: Trained, erm: Trained | None, material: Material | None = None
+) -> tuple[Observations, Audit]:
+    """What the run has seen, under a verdict that allows for the properties and for other data."""
+    seen, material = (
+        observe(run, trained, erm),
+        material or material_for(run.dataset, run.settings.data),
+    )
+    audit = examine(run, trained.inputs, seen, material, is_trained=bool(trained.selected))
+    return seen._replace(verdict=Verdict(**audit.content["verdict"])), audit
 
 
 def for_audit(config: ConfigDict) -> ConfigDict:

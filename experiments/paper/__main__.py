@@ -10,18 +10,31 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from experiments.paper import ablations, comparisons, defaults, plus, probes, regret, validation
+from experiments.paper import (
+    ablations,
+    benchmarks,
+    comparisons,
+    defaults,
+    plus,
+    probes,
+    regret,
+    validation,
+)
 from experiments.paper.bench import Bench
 from experiments.paper.plots import figure_class
 from ula_jax.cli import split_overrides
 from ula_jax.config.ranges import parse_seeds
 from ula_jax.errors import UserError
+from ula_jax.methods import METHODS
 from ula_jax.training.hardware import keep_compiled_programs
 
 _PRETRAINED = ("cmnist", "ccifar10", "smpi3d", "celeba", "smnist")
 # What makes each, and the sets that it can be made on. The first is the default.
 MAKERS: dict[str, tuple[Callable[[Bench], str], Sequence[str]]] = {
     "defaults": (defaults.defaults, defaults.SETS),
+    "benchmark": (benchmarks.benchmark, benchmarks.SETS),
+    "attributes": (benchmarks.attributes, ("celeba",)),
+    "warped": (benchmarks.warped, ("cmnist",)),
     "table1": (comparisons.table1, ("cmnist", "ccifar10")),
     "table2": (comparisons.table2, ("waterbirds", "celeba")),
     "table3": (comparisons.table3, ("smnist", "smpi3d")),
@@ -48,14 +61,17 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--data", type=str.lower, help="the data set, if there is a choice")
     parser.add_argument(
         "--scale",
-        choices=("small", "paper"),
+        choices=("small", "frozen", "paper"),
         default="small",
-        help="for two CPU cores, or the paper's",
+        help="for two CPU cores, a head on DINOv2, or the paper's",
     )
     parser.add_argument(
         "--seeds", help="a count, or a list (default: 3; 5 for defaults and at paper scale)"
     )
     parser.add_argument("--trials", type=int, help="of each search")
+    some = "for benchmark, attributes and warped: only these"
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=(), help=some)
+    parser.add_argument("--columns", nargs="+", type=int, default=(), help=f"{some}, from 1")
     parser.add_argument(
         "--workdir",
         type=Path,
@@ -71,10 +87,20 @@ def main(argv: Sequence[str]) -> None:
             raise UserError(f"For {given.name}, --data must be one of {', '.join(sets)}.")
         if given.name.startswith(("plus", "defaults")) and given.scale != "small":
             raise UserError(f"{given.name} has only the small scale. Leave out --scale.")
-        has_few_seeds = given.scale == "small" and given.name != "defaults"
+        has_few_seeds = given.scale != "paper" and given.name != "defaults"
         seeds = parse_seeds(given.seeds or ("3" if has_few_seeds else "5"), 0)
         out = given.out or given.workdir
-        bench = Bench(data, given.scale, seeds, given.trials, given.workdir, out, overrides)
+        bench = Bench(
+            data,
+            given.scale,
+            seeds,
+            given.trials,
+            given.workdir,
+            out,
+            overrides,
+            given.methods,
+            given.columns,
+        )
         # Mistakes show now, and not after hours.
         bench.load(bench.config, {})
         if given.name.startswith("figure"):

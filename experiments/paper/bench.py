@@ -49,6 +49,8 @@ class Bench:
     workdir: Path
     out: Path
     overrides: Mapping[str, Any] = field(default_factory=dict)
+    methods: Sequence[str] = ()
+    columns: Sequence[int] = ()
 
     @property
     def config(self) -> str:

@@ -20,7 +20,7 @@ from ula_jax.methods.ula import proxy_logits
 from ula_jax.runs.folder import RunFolder
 from ula_jax.runs.inputs import inputs_for
 from ula_jax.runs.reuse import Shared
-from ula_jax.runs.start import Run, start
+from ula_jax.runs.start import Run, claim, prepare
 from ula_jax.training.resident import ResidentData, to_device
 
 _COLUMNS = ("class, validation", "class, test", "bias, validation", "bias, test")
@@ -74,7 +74,7 @@ def _probes(bench: Bench) -> list[Row]:
 def _measure(config: ConfigDict, folder: Path, shared: Shared) -> Row:
     """Each probe keeps its last epoch, so the split that it is scored on selects nothing."""
     settings = settings_from(config)
-    with start(settings, RunFolder(folder), shared=shared) as run:
+    with claim(prepare(settings, {}, None), RunFolder(folder), shared) as run:
         dataset, inputs = run.dataset, pipeline.pretrain(run, True)[1]
         data, bias, test = dataset.training, dataset.bias_labels, dataset.test
 

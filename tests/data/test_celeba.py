@@ -80,3 +80,26 @@ def test_what_is_missing_is_named(root):
     assert has_celeba(root)
     with pytest.raises(UserError, match=r"incomplete.*\n  list_eval_partition.*\nThey come"):
         read(root)
+
+
+def test_a_part_of_the_images_is_a_stated_subset_and_a_few_gaps_are_a_fault(root):
+    files = sorted(root.rglob("*.jpg"))
+    files[0].unlink()
+    with pytest.raises(UserError, match=r"000001\.jpg is missing"):
+        read(root)
+    for file in files[2::2]:
+        file.unlink()
+    data = read(root)
+    assert "subset of CelebA, with 40 of its 80 images" in data.test.notes[0]
+    np.testing.assert_array_equal(
+        painted(data.test.examples.images), (data.test.examples.labels, data.test.bias)
+    )
+
+
+def test_validation_can_be_drawn_from_training(root):
+    given, drawn = (read(root, validation_from=source) for source in ("given", "train"))
+    parts = drawn.training.train, drawn.training.validation
+    assert list(map(len, parts)) == [38, 10]
+    digests = [digest for part in parts for digest in part.images.digests]
+    assert sorted(digests) == sorted(given.training.train.images.digests)
+    assert drawn.test.examples.images.fingerprint == given.test.examples.images.fingerprint

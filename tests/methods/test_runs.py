@@ -18,7 +18,7 @@ from ula_jax.errors import UserError
 from ula_jax.methods import METHODS
 from ula_jax.training.progress import Progress
 
-BASELINES = ["group_dro", "jtt", "lff", "dfa", "lc", "masktune", "early_stopped"]
+BASELINES = ["group_dro", "jtt", "lff", "dfa", "lc", "masktune", "early_stopped", "dfr", "xrm"]
 RESNET = """
 from ula_jax.models import ResNet
 network = ResNet((1,), False, 4)
@@ -50,7 +50,7 @@ def test_neither_stops_nor_undeclared_labels_change_a_run(
         (tmp_path / "small.py").write_text(RESNET)
         fields |= {"model.backbone": f"{tmp_path}/small.py:network", "selection.rule": "accuracy"}
     results = run("whole", fields, dataset=dataset)
-    assert results["selection"]["uses_bias_labels"] is (method == "group_dro")
+    assert results["selection"]["uses_bias_labels"] is (method in ("group_dro", "dfr"))
     examples = dataset.test.examples
     predicted = ula_jax.load(tmp_path / "whole").logits(examples.images).argmax(axis=1)
     assert results["test"]["accuracy"] == pytest.approx(np.mean(predicted == examples.labels))
@@ -60,7 +60,7 @@ def test_neither_stops_nor_undeclared_labels_change_a_run(
             raise KeyboardInterrupt
 
     monkeypatch.setattr(Progress, "end_epoch", stop)
-    given = dataset if method == "group_dro" else support.scrambled(dataset)
+    given = dataset if method in ("group_dro", "dfr") else support.scrambled(dataset)
     copied = {"pretrain"} if backbone == "mlp" else set()
     for _ in {record["stage"] for record in support.metrics(tmp_path / "whole")} - copied:
         with pytest.raises(KeyboardInterrupt):

@@ -102,8 +102,8 @@ def test_each_of_200_classes_is_shown_within_a_budget_of_pixels():
     gallery = evidence["proxy"]["gallery"]
     shown = [each for entry in gallery for each in entry["explained"] + entry["contradicting"]]
     assert sum(decode(each["image"])[..., 0].size for each in shown) < 12e6
-    opened, _, folded = render_audit("", evidence).partition("<summary>184 more classes")
-    assert (opened.count("<article>"), folded.count("<article>")) == (16, 184)
+    opened, _, folded = render_audit("", evidence).partition("<summary>196 more classes")
+    assert (opened.count("<article>"), folded.count("<article>")) == (4, 196)
 
 
 def test_a_thumbnail_is_shrunk_whole():

@@ -29,20 +29,18 @@ def rows(markup):
 def test_the_verdict_opens_the_page_and_the_sections_follow():
     evidence = gather(*scenes.pets(warnings=["Two images are identical."]))
     page = render_page(scenes.results(GROUPS), scenes.histories(), evidence)
-    assert words(page[page.index('<div class="verdict shortcut">') : page.index("<nav>")]) == (
-        "The data has a shortcut. First detail. Second detail. "
-        "Check your data Two images are identical."
+    opening = page[page.index('<div class="verdict shortcut">') : page.index("<nav>")]
+    assert words(opening) == "The data has a shortcut."
+    assert (
+        " ".join(sections(page))
+        == "examples warnings result details confusion errors training groups"
     )
-    assert list(sections(page)) == [
-        "result",
-        "examples",
-        "confusion",
-        "cells",
-        "training",
-        "groups",
-    ]
+    assert "First detail. Second detail." in words(sections(page)["details"])
     assert "mislabelled or hard" in sections(page)["examples"]
-    assert list(sections(render_audit("pets", evidence))) == ["examples", "confusion", "cells"]
+    assert (
+        " ".join(sections(render_audit("pets", evidence)))
+        == "examples warnings details confusion errors"
+    )
 
 
 @pytest.mark.parametrize("kind", typing.get_args(Kind))
@@ -52,14 +50,14 @@ def test_only_a_verdict_of_shortcut_lets_the_sections_speak_of_one(kind):
     results = scenes.own_results(["cat", "dog"], ["sofa", "lawn"], GROUPS)
     page = sections(render_page(results, scenes.histories(), evidence))
     speaking = [anchor for anchor, section in page.items() if "shortcut" in section.lower()]
-    assert speaking == (["examples", "cells"] if kind == "shortcut" else [])
+    assert speaking == (["examples", "errors"] if kind == "shortcut" else [])
 
 
 def test_the_result_gives_each_figure_its_meaning_and_a_column_per_model():
     results = scenes.own_results(["cat", "dog"], [], [])
     table = rows(sections(render_page(results, {}))["result"])
     assert table[0] == "ERM uLA"
-    assert "contradicting those of them that the proxy gets wrong 30.0% 70.0%" in table
+    assert "contradicting those of them that the simple model gets wrong 30.0% 70.0%" in table
     results["test"] = dict.fromkeys(results["test"])
     assert "There is no test set" in render_page(results, {})
 
@@ -78,16 +76,16 @@ def test_the_confusion_matrix_has_classes_as_rows():
 
 
 def test_accuracy_is_pooled_and_by_cell():
-    table = rows(sections(render_audit("pets", gather(*scenes.pets())))["cells"])
+    table = rows(sections(render_audit("pets", gather(*scenes.pets())))["errors"])
     assert table[:3] == [
         "all classes count ERM uLA",
-        "explained 2 too thin to judge 100% 2/2 (34-100%) 50% 1/2 (9-91%)",
-        "contradicting 3 too thin to judge 33% 1/3 (6-80%) 67% 2/3 (20-94%)",
+        "explained 2 too thin to judge 100.0% 2/2 (34-100%) 50.0% 1/2 (9-91%)",
+        "contradicting 3 too thin to judge 33.3% 1/3 (6-80%) 66.7% 2/3 (20-94%)",
     ]
     assert "dog contradicting 0 none to judge - -" in table
     assert table[-2:] == [
-        "cat taken for dog 2 too thin to judge 50% 1/2 (9-91%) 100% 2/2 (34-100%)",
-        "eel taken for cat 1 too thin to judge 0% 0/1 (0-80%) 0% 0/1 (0-80%)",
+        "cat taken for dog 2 too thin to judge 50.0% 1/2 (9-91%) 100.0% 2/2 (34-100%)",
+        "eel taken for cat 1 too thin to judge 0.0% 0/1 (0-80%) 0.0% 0/1 (0-80%)",
     ]
 
 
@@ -95,8 +93,8 @@ def test_true_groups_go_by_their_names():
     results = scenes.own_results(["cat", "dog"], ["sofa", "lawn"], GROUPS)
     assert rows(sections(render_page(results, {}))["groups"]) == [
         "group count ERM uLA",
-        "cat with bias sofa 49 100% 49/49 (92-100%) 96% 47/49 (86-99%)",
-        "cat with bias lawn 3 too thin to judge 33% 1/3 (6-80%) 67% 2/3 (20-94%)",
+        "cat with bias sofa 49 100.0% 49/49 (92-100%) 95.9% 47/49 (86-99%)",
+        "cat with bias lawn 3 too thin to judge 33.3% 1/3 (6-80%) 66.7% 2/3 (20-94%)",
     ]
 
 
@@ -105,9 +103,9 @@ def test_without_test_groups_the_held_out_examples_give_the_true_groups():
     evidence = gather(scenes.with_bias(data, [0] * 5, [0, 1, 1, 0, -1], ["sofa", "lawn"]), seen)
     for page in (render_audit("pets", evidence), render_page(scenes.results(), {}, evidence)):
         assert rows(sections(page)["groups"])[1:] == [
-            "dog with bias sofa 1 too thin to judge 100% 1/1 (20-100%) 0% 0/1 (0-80%)",
-            "cat with bias lawn 2 too thin to judge 50% 1/2 (9-91%) 100% 2/2 (34-100%)",
-            "cat with bias sofa 1 too thin to judge 100% 1/1 (20-100%) 100% 1/1 (20-100%)",
+            "dog with bias sofa 1 too thin to judge 100.0% 1/1 (20-100%) 0.0% 0/1 (0-80%)",
+            "cat with bias lawn 2 too thin to judge 50.0% 1/2 (9-91%) 100.0% 2/2 (34-100%)",
+            "cat with bias sofa 1 too thin to judge 100.0% 1/1 (20-100%) 100.0% 1/1 (20-100%)",
         ]
     assert "49/49" in words(render_page(scenes.results(GROUPS), {}, evidence))
 
@@ -145,11 +143,15 @@ def test_what_is_unknown_is_left_out():
     data, seen = scenes.pets()
     without_proxy = seen._replace(proxy_logits=None)
     page = render_page(scenes.results(), {}, gather(data, without_proxy))
-    assert list(sections(page)) == ["result"]
+    assert list(sections(page)) == ["result", "details"]
     assert scenes.VERDICT.headline in page
     assert cell_rows(data, without_proxy)[1] == []
     without_models = gather(data, seen._replace(predictions={}))
-    assert list(sections(render_audit("pets", without_models))) == ["examples", "confusion"]
+    assert list(sections(render_audit("pets", without_models))) == [
+        "examples",
+        "details",
+        "confusion",
+    ]
 
 
 def test_embeddings_are_listed_by_name():
@@ -193,7 +195,7 @@ def test_a_class_that_only_the_test_has_goes_by_its_name():
         ["cat", "dog"], ["sofa", "lawn"], groups, test_only_classes=["eel"]
     )
     last = rows(sections(render_page(results, {}))["groups"])[-1]
-    assert last == "eel with bias lawn 10 0% 0/10 (0-28%) 0% 0/10 (0-28%)"
+    assert last == "eel with bias lawn 10 0.0% 0/10 (0-28%) 0.0% 0/10 (0-28%)"
 
 
 def test_a_benchmarks_groups_are_a_map_for_each_model():

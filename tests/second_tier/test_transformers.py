@@ -1,4 +1,4 @@
-"""Our DINOv2 against that of transformers. The weights come from Hugging Face."""
+"""Our DINOv2 and SigLIP against those of transformers. The weights come from Hugging Face."""
 
 import jax
 import numpy as np
@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ula_jax.config.settings import ModelSettings
+from ula_jax.features.meanings import MODEL, find_describer
 from ula_jax.models.backbones import load_backbone
 from ula_jax.models.summaries import layer_features
 
@@ -42,3 +43,20 @@ def test_pretrained_features_and_summaries(ours, theirs, sides):
     for summary, block in zip(summaries, (1, 3, 6, 9, 11), strict=True):
         patches = expected.hidden_states[block][:, 1:].numpy()
         assert_allclose(summary[:, :384], patches.mean(axis=1), atol=1e-4, rtol=0)
+
+
+def test_siglip():
+    import torch
+    from transformers import SiglipModel
+
+    describer, phrases = find_describer("this test"), ["a dog", "Make-up, glasses"]
+    coarse = np.random.default_rng(0).random((2, 12, 12, 3), np.float32)
+    images = np.array(255 * jax.image.resize(coarse, (2, 224, 224, 3), "bilinear"), np.uint8)
+    numbers = describer.tokens(phrases)
+    # As SentencePiece gives them, after the lower-casing and the pruning of transformers.
+    assert numbers.tolist() == [[262, 266, 1571] + [1] * 61, [6055, 6743] + [1] * 62]
+    with torch.no_grad():
+        pixels = torch.tensor(images / 127.5 - 1).float().permute(0, 3, 1, 2)
+        expected = SiglipModel.from_pretrained(MODEL).eval()(torch.tensor(numbers).long(), pixels)
+    assert_allclose(describer.of_images([images]), expected.image_embeds, atol=1e-5)
+    assert_allclose(describer.of_phrases(phrases), expected.text_embeds, atol=1e-5)

@@ -19,7 +19,12 @@ def found_in(data, **options):
 
 def words(finding, labels):
     names = [str(row) for row in range(len(labels))]
-    verdict = verdict_of_finding(finding, Subject(labels, "rows", names, names), trained=True)
+    verdict = verdict_of_finding(
+        finding,
+        Subject(labels, "rows", names, names),
+        [finding.plain.predictions, finding.head.predictions],
+        trained=True,
+    )
     return " ".join([verdict.headline, *verdict.details])
 
 

@@ -90,6 +90,7 @@ class DataSettings:
     skip_unreadable: bool = False
     largest_side: Side = 0
     columns: str = ""
+    validation_from: Annotated[str, one_of("given", "train")] = "given"
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,9 @@ class AugmentSettings:
     jitter_probability: Fraction = 0.0
     grey_probability: Fraction = 0.0
     solarize_probability: Fraction = 0.0
+    rotation: Annotated[float, between(0, 180)] = 0.0
+    zoom: Annotated[float, between(0, 0.5)] = 0.0
+    shift: Annotated[float, between(0, 0.5)] = 0.0
 
     @property
     def changes_images(self) -> bool:

@@ -1,9 +1,25 @@
 """Images that stay on disk until a batch needs them."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+
+
+@dataclass(frozen=True)
+class Digests(Sequence[bytes]):
+    """A hash of each row's `content`, made only when it is asked for."""
+
+    content: Callable[[int], bytes]
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, row: Any) -> Any:
+        return hashlib.sha256(self.content(range(self.length)[row])).digest()
 
 
 @dataclass(frozen=True)
@@ -41,3 +57,12 @@ class LazyImages:
         for index, row in enumerate(chosen):
             images[index] = self.read(row)
         return images
+
+
+def cacheable(images: np.ndarray | LazyImages) -> np.ndarray | LazyImages:
+    """Images in memory, in the form whose features are cached. Anything else stays as it is."""
+    if isinstance(images, LazyImages) or images.ndim != 4:
+        return images
+    shape = repr(images.shape[1:]).encode()
+    digests = Digests(lambda row: shape + images[row].tobytes(), len(images))
+    return LazyImages(images.__getitem__, images.shape, "", digests)

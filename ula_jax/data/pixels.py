@@ -1,5 +1,6 @@
 """From an image of any kind to the pixels that a network gets."""
 
+import math
 import os
 import threading
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ MAX_PIXELS = 250_000_000
 _BACKGROUND = (128, 128, 128)  # Both black and white drawings show against it.
 _ZERO_IS_WHITE = 0
 _LEAST_DRAFT = 512
+_STANDARD_TABLE_SUM = 3688  # Of JPEG's table for brightness at quality 50.
 _HUGE_PIXELS = 30_000_000
 _one_huge_image = threading.Lock()  # Else each thread might hold gigabytes.
 _TURNS = {
@@ -35,16 +37,39 @@ _TURNS = {
 _KEY_SCALES = {"L;2": 85, "L;4": 17, "RGB;16B": 1 / 256}
 
 
+class Target(NamedTuple):
+    """What an image is resized to. The benchmarks' published figures rest on their own way."""
+
+    height: int
+    width: int
+    as_benchmarks: bool = False
+
+    @property
+    def least_side(self) -> int:
+        """A JPEG may shrink to this while it is decoded."""
+        return MAX_PIXELS if self.as_benchmarks else max(2 * max(self[:2]), _LEAST_DRAFT)
+
+    @property
+    def interpolation(self) -> str:
+        return "bilinear" if self.as_benchmarks else "bicubic"
+
+    def resized(self, image: Image.Image) -> np.ndarray:
+        how = Image.Resampling[self.interpolation.upper()]
+        return np.array(image.resize((self.width, self.height), how))
+
+
 class Opened(NamedTuple):
     """An upright RGB image. It `is_mended` if Pillow alone takes its depth or alpha wrongly."""
 
     image: Image.Image
     shorter_side: int
     is_mended: bool
+    format: str = ""
+    jpeg_quality: float = math.nan
 
 
 def as_pixels(
-    image: str | os.PathLike[str] | Image.Image | np.ndarray, size: tuple[int, int]
+    image: str | os.PathLike[str] | Image.Image | np.ndarray, size: tuple[int, int] | Target
 ) -> np.ndarray:
     """A path, a PIL image or a uint8 array as training sees it: uint8 [height, width, 3].
 
@@ -58,7 +83,7 @@ def as_pixels(
             with open(image, "rb") as file:  # noqa: PTH123
                 return decode(file, size)
         given = image if isinstance(image, Image.Image) else _from_array(np.asarray(image))
-        return _resized(_upright_rgb(given).image, size)
+        return Target(*size).resized(_upright_rgb(given).image)
     except UNREADABLE as error:
         raise UserError(f"{name} {fault_in_words(error, name)}.") from None
 
@@ -67,7 +92,7 @@ def benchmark_pixels(file: str | IO[bytes], size: tuple[int, int]) -> np.ndarray
     """As the published figures were measured: not turned, decoded in full, resized bilinearly."""
     try:
         with _stored(file) as image:
-            return _resized(image.convert("RGB"), size, Image.Resampling.BILINEAR)
+            return Target(*size, as_benchmarks=True).resized(image.convert("RGB"))
     except UNREADABLE as error:
         name = str(getattr(file, "name", file))
         raise UserError(
@@ -75,19 +100,22 @@ def benchmark_pixels(file: str | IO[bytes], size: tuple[int, int]) -> np.ndarray
         ) from None
 
 
-def decode(file: IO[bytes], size: tuple[int, int]) -> np.ndarray:
-    with opened(file, max(2 * max(size), _LEAST_DRAFT)) as source:
-        return _resized(source.image, size)
+def decode(file: IO[bytes], size: tuple[int, int] | Target) -> np.ndarray:
+    target = Target(*size)
+    with opened(file, target.least_side) as source:
+        return target.resized(source.image)
 
 
 @contextmanager
 def opened(file: IO[bytes], least_side: int) -> Iterator[Opened]:
     """The image in RGB, and its shorter side as stored. A JPEG may shrink to `least_side`."""
     with _stored(file) as stored:
-        shorter_side = min(stored.size)
+        shorter_side, kind = min(stored.size), "JPEG" if stored.format == "MPO" else stored.format
         stored.draft(None, (least_side, least_side))
         with _one_huge_image if stored.width * stored.height > _HUGE_PIXELS else nullcontext():
-            yield _upright_rgb(stored)._replace(shorter_side=shorter_side)
+            yield _upright_rgb(stored)._replace(
+                shorter_side=shorter_side, format=kind or "", jpeg_quality=_jpeg_quality(stored)
+            )
 
 
 def _stored(file: str | IO[bytes]) -> Image.Image:
@@ -104,15 +132,17 @@ def _stored(file: str | IO[bytes]) -> Image.Image:
     raise Image.DecompressionBombError(limit)
 
 
+def _jpeg_quality(image: Image.Image) -> float:
+    """libjpeg's setting that comes closest to the file's table for brightness."""
+    if not (table := getattr(image, "quantization", {}).get(0)):
+        return math.nan
+    scale = 100 * sum(table) / _STANDARD_TABLE_SUM
+    return round(100 - scale / 2 if scale <= 100 else 5000 / scale)
+
+
 def _is_only_opened(image: JpegImagePlugin.JpegImageFile) -> bool:
     """If so, its file gives the very pixels of training, which decodes large JPEGs small."""
     return bool(image.tile and image.filename) and image.tell() == 0
-
-
-def _resized(
-    image: Image.Image, size: tuple[int, int], how: int = Image.Resampling.BICUBIC
-) -> np.ndarray:
-    return np.array(image.resize((size[1], size[0]), how))
 
 
 def _upright_rgb(image: Image.Image) -> Opened:

@@ -3,11 +3,13 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ula_jax.data.images import LazyImages
+from ula_jax.data.properties import Property
 
 
 class Framing(NamedTuple):
@@ -22,7 +24,7 @@ class Framing(NamedTuple):
 
 
 AS_STORED = Framing()
-UNKNOWN_BIAS = -1
+UNKNOWN_BIAS = UNLABELLED = -1
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,22 @@ class BiasLabels:
         return counts
 
 
+class About(NamedTuple):
+    """What is known of a user's examples besides their labels. Only `--ignore` trains on any.
+
+    Attributes:
+        names: each one's path, or its name in an array.
+        home: the folder that the paths start from, or the array's file.
+        identities: [N] hashes, which are equal for identical examples.
+        properties: those of the images, and then the table's other columns.
+    """
+
+    names: Sequence[str]
+    home: Path
+    identities: np.ndarray
+    properties: Sequence[Property]
+
+
 @dataclass(frozen=True)
 class EvaluationData:
     """Examples with their true bias, read once, after selection. A user's data may have none.
@@ -108,6 +126,7 @@ class EvaluationData:
     bias: np.ndarray
     num_bias: int
     notes: tuple[str, ...] = ()
+    about: About | None = None
 
 
 @dataclass(frozen=True)
@@ -121,6 +140,7 @@ class Catalog:
         validation: the same for each validation example.
         warnings: what reading the data gave cause to say.
         test_only_classes: those that no model has. The test's labels count on into them.
+        about: the training examples, and then the validation examples.
     """
 
     class_names: tuple[str, ...]
@@ -129,6 +149,7 @@ class Catalog:
     validation: Sequence[str]
     warnings: tuple[str, ...] = ()
     test_only_classes: tuple[str, ...] = ()
+    about: About | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ula_jax.data.augment.views import central_view
+from ula_jax.data.row_cache import row_cache
 from ula_jax.data.types import Framing
-from ula_jax.features.cache import feature_cache
 from ula_jax.models import Classifier
 from ula_jax.models.forward import Weights
 from ula_jax.models.summaries import layer_features, prepare_kernels
@@ -91,7 +91,7 @@ def through_cache(
     features: np.ndarray,
 ) -> None:
     """Fills `features`. The first host's cache serves all, so that they see the same numbers."""
-    with feature_cache(extractor) if hosts.is_first() else nullcontext() as cache:
+    with row_cache(f"features-{extractor}") if hosts.is_first() else nullcontext() as cache:
         missing: list[int] = hosts.on_first(
             lambda: cache.read(digests, features).tolist() if cache else []
         )

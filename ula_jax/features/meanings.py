@@ -16,6 +16,7 @@ from ula_jax.features.extract import extractor_of, layer_outputs, through_cache
 from ula_jax.models.hub import WEIGHTS_FILE, download
 from ula_jax.models.siglip import SIDE, TOKENS, ImageTower, TextTower, read_tower
 from ula_jax.training.feed import Streamed
+from ula_jax.training.mesh import replicate
 from ula_jax.training.overlap import overlapped
 from ula_jax.training.progress import counting
 
@@ -46,12 +47,13 @@ class Describer(NamedTuple):
     def of_phrases(self, phrases: Sequence[str]) -> np.ndarray:
         tower, numbers = self.text_tower, self.tokens(phrases)
         weights, apply = read_tower(self.weights, tower), jax.jit(tower.apply)
+        variables = replicate({"params": weights.params})
 
         def compute(rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             starts = range(0, len(rows), _PHRASES_PER_BATCH)
             parts = [rows[start : start + _PHRASES_PER_BATCH] for start in starts]
-            batches = (numbers[np.resize(part, _PHRASES_PER_BATCH)] for part in parts)
-            results = overlapped(lambda batch: apply({"params": weights.params}, batch), batches)
+            batches = (replicate(numbers[np.resize(part, _PHRASES_PER_BATCH)]) for part in parts)
+            results = overlapped(lambda batch: apply(variables, batch), batches)
             with counting("words", len(rows), "phrases") as advance:
                 for part, vectors in zip(parts, results, strict=True):
                     yield part, vectors[: len(part)]

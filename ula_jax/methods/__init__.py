@@ -3,6 +3,7 @@
 from ula_jax.config.settings import Settings
 from ula_jax.methods import (
     dfa,
+    dfr,
     early_stopped,
     erm,
     group_dro,
@@ -13,6 +14,7 @@ from ula_jax.methods import (
     sla,
     ula,
     ula_plus,
+    xrm,
 )
 from ula_jax.methods.from_file import load_method
 from ula_jax.methods.method import Method
@@ -29,6 +31,8 @@ METHODS: dict[str, Method] = {
     "lc": lc.METHOD,
     "masktune": masktune.METHOD,
     "early_stopped": early_stopped.METHOD,
+    "dfr": dfr.METHOD,
+    "xrm": xrm.METHOD,
 }
 BASELINE, AUDITOR = "erm", "ula_plus"
 

@@ -43,20 +43,25 @@ class GroupDro(Variation):
         return new._replace(extra=log_weights), metrics
 
 
-def final_stage(inputs: Inputs) -> Stage:
-    bias, settings = inputs.bias_labels, inputs.settings.group_dro
-    assert bias is not None
-    pairs = np.asarray(inputs.data.train.labels) * bias.num_bias + bias.train
+def over_groups(plain: Stage, pairs: np.ndarray, settings: GroupDroSettings) -> Stage:
+    """`pairs` has a number for each training example, which is equal within a group."""
     # Only groups that occur get a number. An empty one would hold weight for nothing.
     _, groups, counts = np.unique(pairs, return_inverse=True, return_counts=True)
     sizes = counts.astype(np.float32)
     stage = varied(
-        adjusted_finetuning(inputs, None),
-        lambda plain: GroupDro(plain, replicate(sizes), settings.step_size, settings.adjustment),
+        plain,
+        lambda step: GroupDro(step, replicate(sizes), settings.step_size, settings.adjustment),
         extra=lambda: jnp.full(len(sizes), -np.log(len(sizes)), jnp.float32),
         tags=groups.astype(np.int32),
     )
     return dataclasses.replace(stage, sampling=replicate(1 / sizes[groups]))
+
+
+def final_stage(inputs: Inputs) -> Stage:
+    bias = inputs.bias_labels
+    assert bias is not None
+    pairs = np.asarray(inputs.data.train.labels) * bias.num_bias + bias.train
+    return over_groups(adjusted_finetuning(inputs, None), pairs, inputs.settings.group_dro)
 
 
 METHOD = Method(

@@ -30,6 +30,16 @@ class Proxy(NamedTuple):
     noise: Noise | None = None
 
 
+class Refitted(NamedTuple):
+    """A head that was fitted on a backbone which the method had trained."""
+
+    head: Head
+    backbone: Weights
+
+
+Final = Stage | Head | Refitted
+
+
 @dataclass(frozen=True)
 class Inputs:
     """All that a method can reach. The test set is never among it.
@@ -101,7 +111,7 @@ class Method:
     title: str
     pretrains: bool
     uses_bias_labels: bool
-    final_stage: Callable[[Inputs], Stage | Head]
+    final_stage: Callable[[Inputs], Final]
     proxy: Callable[[Inputs], Proxy] | None = None
     baseline_stage: Callable[[Inputs], Stage | Head] | None = None
     rule: str | None = None

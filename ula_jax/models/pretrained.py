@@ -35,6 +35,7 @@ _TRANSFORMERS_NAMES = {
     "projection": "embeddings.patch_embeddings.projection",
     "output": "attention.output.dense",
 }
+_OTHER_MODELS = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".joblib", ".h5", ".keras", ".onnx")
 _NOT_OF_THE_BACKBONE = re.compile(r"fc\..*|.*\.num_batches_tracked|embeddings\.mask_token")
 
 
@@ -84,14 +85,24 @@ TIMM = Publisher(
 TRANSFORMERS = Publisher(transformers_name, {"hidden_act": ["gelu"], "layer_norm_eps": [1e-6]})
 
 
+def refuse_pickles(path: Any) -> None:
+    if path.name.lower().endswith(_OTHER_MODELS) and path.is_file():
+        raise UserError(
+            f"{path} is a model of another framework. Such files are never loaded, since many are "
+            "pickles, which can run code. To audit that model, write its predictions to a table "
+            "with the columns `path` and `prediction`, and run `ula audit DATA "
+            "--predictions=FILE.csv`. To start from its weights, save them as safetensors."
+        )
+
+
 def read_weights(path: Path, network: nn.Module, publisher: Publisher) -> Weights:
     """Every tensor that `network` needs. A file for another network is refused."""
+    refuse_pickles(path)
     try:
         tensors = load_file(path)
     except SafetensorError as error:
         raise UserError(
-            f"{path} is cut short, or is not a safetensors file ({error}). Download it again. "
-            "PyTorch's .pth and .bin files are pickles, which are never loaded."
+            f"{path} is cut short, or is not a safetensors file ({error}). Download it again."
         ) from None
     unused = {name for name in tensors if not _NOT_OF_THE_BACKBONE.fullmatch(name)}
 

@@ -1,5 +1,7 @@
 """Boils a run's observations down to what its page shows. The test set has no part in it."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from ula_jax.report.observations import Observations
 from ula_jax.report.thumbnails import thumbnail
 from ula_jax.shortcuts.noise import Noise
 
+Picture = Callable[[int, int], str | None]  # From a row and a width to a data URI.
 CELLS_HEADER = ("path", "split", "label", "proxy", "cell", "score")
 MAX_CELLS = 1000
 FULL_GALLERIES, MAX_GALLERIES = 16, 256
@@ -30,8 +33,10 @@ class _Judged(NamedTuple):
         return self.labels == self.guesses
 
 
-def gather(dataset: Dataset, observations: Observations) -> dict[str, Any]:
-    """The content of evidence.json, from which the page can be made again."""
+def gather(
+    dataset: Dataset, observations: Observations, picture: Picture | None = None
+) -> dict[str, Any]:
+    """The content of evidence.json. `picture` stands in for the data's own images."""
     names, verdict = dataset.names(), observations.verdict
     return {
         "verdict": {
@@ -42,7 +47,7 @@ def gather(dataset: Dataset, observations: Observations) -> dict[str, Any]:
         "warnings": list(map(printable, names.warnings)),
         "classes": list(map(printable, names.class_names)),
         "examples": {"train": len(names.train), "validation": len(names.validation)},
-        "proxy": _proxy(dataset, names, observations),
+        "proxy": _proxy(dataset, names, observations, picture or partial(_picture, dataset)),
         "true_groups": _true_groups(dataset, names, observations),
     }
 
@@ -113,7 +118,9 @@ def _judge(dataset: Dataset, logits: np.ndarray) -> _Judged:
     return _Judged(labels, guesses, log_odds)
 
 
-def _proxy(dataset: Dataset, names: Catalog, observations: Observations) -> dict[str, Any] | None:
+def _proxy(
+    dataset: Dataset, names: Catalog, observations: Observations, picture: Picture
+) -> dict[str, Any] | None:
     if observations.proxy_logits is None:
         return None
     judged, num_classes = _judge(dataset, observations.proxy_logits), len(names.class_names)
@@ -125,8 +132,9 @@ def _proxy(dataset: Dataset, names: Catalog, observations: Observations) -> dict
     keys, cell_of = np.unique(judged.labels * num_classes + judged.guesses, return_inverse=True)
     cells, (labels, guesses) = _tally(cell_of, len(keys), marks), np.divmod(keys, num_classes)
     largest = np.argsort(-cells[:, 0], kind="stable")
-    largest = largest[labels[largest] != guesses[largest]]
+    largest = largest[(labels[largest] != guesses[largest]) & (cells[largest, 0] > 0)]
 
+    example = partial(_example, dataset, names, judged, observations.noise, picture)
     shown = np.flatnonzero(contradicting[:, 0] + explained[:, 0])
     if len(shown) > FULL_GALLERIES:
         shown = shown[np.argsort(-contradicting[shown, 0], kind="stable")[:MAX_GALLERIES]]
@@ -141,7 +149,7 @@ def _proxy(dataset: Dataset, names: Catalog, observations: Observations) -> dict
         ],
         "cells_left_out": len(largest[MAX_CELLS:]),
         "gallery": [
-            _gallery(dataset, names, judged, label, *_gallery_size(rank, len(shown)))
+            _gallery(example, judged, marks[0], label, *_gallery_size(rank, len(shown)))
             for rank, label in enumerate(shown.tolist())
         ],
     }
@@ -175,10 +183,11 @@ def _true_groups(
 
 
 def _marks(labels: np.ndarray, observations: Observations) -> np.ndarray:
-    """Rows that mark every example, the held-out ones, and those that each model gets right."""
+    """Rows that mark the counted examples, the held-out ones, and those each model gets right."""
     predictions = [np.asarray(classes) for classes in observations.predictions.values()]
     held_out = predictions[0] >= 0 if predictions else np.zeros(len(labels), bool)
-    return np.stack([np.ones_like(held_out), held_out, *(each == labels for each in predictions)])
+    counted = np.ones_like(held_out) if observations.counted is None else observations.counted
+    return np.stack([counted, held_out, *(each == labels for each in predictions)])
 
 
 def _tally(keys: np.ndarray, size: int, marks: np.ndarray) -> np.ndarray:
@@ -198,14 +207,19 @@ def _gallery_size(rank: int, galleries: int) -> tuple[int, int]:
 
 
 def _gallery(
-    dataset: Dataset, names: Catalog, judged: _Judged, label: int, per_side: int, width: int
+    example: Callable[[int, int], dict[str, Any]],
+    judged: _Judged,
+    counted: np.ndarray,
+    label: int,
+    per_side: int,
+    width: int,
 ) -> dict[str, Any]:
-    rows = np.flatnonzero(judged.labels == label)
+    rows = np.flatnonzero(counted & (judged.labels == label))
     rows = rows[np.argsort(judged.log_odds[rows], kind="stable")]
     explained = judged.explained[rows]
 
     def first(chosen: np.ndarray) -> list[dict[str, Any]]:
-        return [_example(dataset, names, judged, row, width) for row in chosen[:per_side].tolist()]
+        return [example(row, width) for row in chosen[:per_side].tolist()]
 
     return {
         "label": label,
@@ -215,11 +229,15 @@ def _gallery(
 
 
 def _example(
-    dataset: Dataset, names: Catalog, judged: _Judged, row: int, width: int
+    dataset: Dataset,
+    names: Catalog,
+    judged: _Judged,
+    noise: Noise | None,
+    picture: Picture,
+    row: int,
+    width: int,
 ) -> dict[str, Any]:
-    size = len(names.train)
-    split, index = ("train", row) if row < size else ("validation", row - size)
-    images = getattr(dataset.training, split).images
+    split, index = _place(dataset, row)
     bias = getattr(dataset.bias_labels, split)[index]
     return {
         "name": printable(getattr(names, split)[index]),
@@ -227,5 +245,17 @@ def _example(
         "guess": int(judged.guesses[row]),
         "score": round(float(expit(judged.log_odds[row])), 6),
         "bias": None if bias == UNKNOWN_BIAS else printable(names.bias_names[bias]),
-        "image": thumbnail(images[np.array([index])][0], width) if len(images.shape) == 4 else None,
+        "suspect": bool(noise and noise.likelier[row] != judged.labels[row]),
+        "image": picture(row, width),
     }
+
+
+def _picture(dataset: Dataset, row: int, width: int) -> str | None:
+    split, index = _place(dataset, row)
+    images = getattr(dataset.training, split).images
+    return thumbnail(images[np.array([index])][0], width) if len(images.shape) == 4 else None
+
+
+def _place(dataset: Dataset, row: int) -> tuple[str, int]:
+    size = len(dataset.training.train)
+    return ("train", row) if row < size else ("validation", row - size)

@@ -19,6 +19,8 @@ class Observations(NamedTuple):
         predictions: each model's [N + M] classes, by its title, ERM first. An example that the
             model trained on has -1, and so has one that does not count.
         noise: which labels look wrong, if the method asks that.
+        counted: [N + M], False for a copy or an outlier. None counts every example.
+        grounds: the details of the verdict that argue for its kind.
     """
 
     verdict: Verdict
@@ -26,3 +28,5 @@ class Observations(NamedTuple):
     proxy: str
     predictions: Mapping[str, np.ndarray]
     noise: Noise | None = None
+    counted: np.ndarray | None = None
+    grounds: tuple[str, ...] = ()

@@ -23,10 +23,17 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters.update(counted=counted, percent=percent, number="{:,}".format)
+_TEMPLATES.filters.update(
+    counted=counted, percent=percent, number="{:,}".format, exact="{:.1%}".format
+)
 _TEMPLATES.globals.update(summary=summary, tallies=tallies, wilson=wilson)
 _TEMPLATES.globals.update(
-    THIN=THIN, FULL_GALLERIES=FULL_GALLERIES, OPEN_ROWS=12, MAX_ROWS=200, MAX_SIDE=16
+    THIN=THIN,
+    FULL_GALLERIES=FULL_GALLERIES,
+    OPEN_GALLERIES=4,
+    OPEN_ROWS=12,
+    MAX_ROWS=200,
+    MAX_SIDE=16,
 )
 
 
@@ -34,15 +41,27 @@ def render_page(
     results: Mapping[str, Any],
     histories: Mapping[str, History],
     evidence: Mapping[str, Any] | None = None,
+    audit: Mapping[str, Any] | None = None,
+    pictures: Mapping[str, str] | None = None,
+    evaluations: Mapping[str, Any] | None = None,
 ) -> str:
-    """A run's page, from its results, each stage's records, and the content of evidence.json."""
+    """A run's page, from its results, each stage's records, and the content of its other files."""
+    found = {"evidence": evidence, "audit": audit, "pictures": pictures or {}}
     charts = curves(results, histories)
-    return _render(subject=results["dataset"], results=results, curves=charts, evidence=evidence)
+    return _render(
+        subject=results["dataset"], results=results, curves=charts, evaluations=evaluations, **found
+    )
 
 
-def render_audit(title: str, evidence: Mapping[str, Any]) -> str:
+def render_audit(
+    title: str,
+    evidence: Mapping[str, Any],
+    audit: Mapping[str, Any] | None = None,
+    pictures: Mapping[str, str] | None = None,
+) -> str:
     """The page of an audit, which has no final model. `title` names the data."""
-    return _render(subject=title, results=None, curves={}, evidence=evidence)
+    found = {"evidence": evidence, "audit": audit, "pictures": pictures or {}}
+    return _render(subject=title, results=None, curves={}, evaluations=None, **found)
 
 
 def _render(**content: Any) -> str:

@@ -15,6 +15,7 @@ _COLUMNS = {
     "group-balanced": ("test", "group_balanced_accuracy"),
     "worst group": ("test", "worst_group_accuracy"),
 }
+_CLASSES_PRINTED = 20
 
 
 def compared(results: Mapping[str, Any]) -> list[tuple[str, str, Mapping[str, Any]]]:
@@ -95,7 +96,7 @@ def notes(results: Mapping[str, Any]) -> list[str]:
         f"{title}'s i.i.d. accuracy, with the groups weighted as in training: {accuracy:.1%}"
         for title, _, model in compared(results)
         if (accuracy := model["test"]["iid_accuracy"]) is not None
-    ]
+    ] + results["test"].get("notes", [])
 
 
 def render_summary(results: Mapping[str, Any]) -> str:
@@ -112,8 +113,59 @@ def render_summary(results: Mapping[str, Any]) -> str:
     return "\n".join([*opening, caption(results), *lines, "", *filled, timing])
 
 
-def render_verdict(verdict: Mapping[str, Any]) -> str:
-    return f"{verdict['headline']}\n{textwrap.fill(' '.join(verdict['details']), 100)}"
+def render_verdict(
+    verdict: Mapping[str, Any], findings: Sequence[str] = (), steps: Sequence[str] = ()
+) -> str:
+    """`findings` are those of its details that get a line of their own, as the next `steps` do."""
+
+    def listed(lines: Sequence[str]) -> list[str]:
+        return [
+            textwrap.fill(line, 100, initial_indent="- ", subsequent_indent="  ") for line in lines
+        ]
+
+    rest = textwrap.fill(" ".join(d for d in verdict["details"] if d not in findings), 100)
+    advice = ["", "What to do next:", *listed(steps)] if steps else []
+    return "\n".join([textwrap.fill(verdict["headline"], 100), *listed(findings), rest, *advice])
+
+
+def evaluated_models(evaluation: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+    """By title, ERM first."""
+    erm = {"ERM": evaluation["baseline"]} if evaluation["baseline"] else {}
+    return erm | {evaluation["title"]: evaluation}
+
+
+def evaluation_notes(evaluation: Mapping[str, Any]) -> list[str]:
+    notes = [
+        f"{title}: {render_scores(model)}. Its worst class is {model['worst_class']!r}."
+        for title, model in evaluated_models(evaluation).items()
+    ]
+    if known := evaluation["trained_on"]:
+        notes.append(
+            f"The model was trained or selected on {known:,} of these {evaluation['count']:,} "
+            "examples, so the figures flatter it."
+        )
+    return notes + evaluation.get("notes", [])
+
+
+def worst_classes_first(evaluation: Mapping[str, Any]) -> list[tuple[Mapping[str, Any], ...]]:
+    """For each class, its entry from each model."""
+    by_class = zip(*(m["per_class"] for m in evaluated_models(evaluation).values()), strict=True)
+    return sorted(by_class, key=lambda entries: entries[-1]["accuracy"])
+
+
+def render_evaluation(evaluation: Mapping[str, Any]) -> str:
+    def figures(*entries: Mapping[str, Any]) -> list[str]:
+        return ["{:.1%} ({:.1%} to {:.1%})".format(e["accuracy"], *e["interval"]) for e in entries]
+
+    models, classes = evaluated_models(evaluation), worst_classes_first(evaluation)
+    cells = [
+        ["class", "count", *models],
+        ["all", f"{evaluation['count']:,}", *figures(*models.values())],
+        *([e[0]["class"], f"{e[0]['count']:,}", *figures(*e)] for e in classes[:_CLASSES_PRINTED]),
+    ]
+    legend = "In brackets is the 95% interval. The worst classes come first."
+    notes = (textwrap.fill(note, 100) for note in (legend, *evaluation_notes(evaluation)))
+    return "\n".join([*aligned(cells, "<" + ">" * (1 + len(models))), "", *notes])
 
 
 def render_scores(test: Mapping[str, Any]) -> str:
@@ -148,7 +200,7 @@ def _legend(results: Mapping[str, Any]) -> list[str]:
         "classified by a model that had not trained on it."
     )
     if "explained_accuracy" in results["held_out"]:
-        held_out += " The proxy names the class of the explained ones, and not of the others."
+        held_out += " A simple model names the class of the explained ones, and not of the others."
     if results["test"]["accuracy"] is None:
         return [held_out, "There is no test split. `ula evaluate` tests the model on other data."]
     return [held_out, "From `test` on, the columns are for the test split."]

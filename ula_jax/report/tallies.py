@@ -60,3 +60,14 @@ def groups_in_test(results: Mapping[str, Any]) -> TestGroups | None:
 def _occupied(model: Mapping[str, Any]) -> dict[tuple[int, int], Mapping[str, Any]]:
     groups = (model.get("test") or {}).get("groups") or []
     return {(group["label"], group["bias"]): group for group in groups if group["count"]}
+
+
+def copies(audit: Mapping[str, Any]) -> list[tuple[str, int, Sequence[Any]]]:
+    """A title, a count and some pairs, for each set of an audit that has copies."""
+    within = audit.get("copies") or {"count": 0, "pairs": []}
+    found = [("Within the training data", within["count"], within["pairs"])] + [
+        (f"In {place}, beside the training example", other["copies"], other["copy_pairs"])
+        for name, place in (("test", "the test split"), ("field", "the field data"))
+        if (other := audit.get(name))
+    ]
+    return [each for each in found if each[1]]

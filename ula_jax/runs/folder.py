@@ -21,6 +21,7 @@ from ula_jax.config.identity import (
 from ula_jax.config.parsing import flatten, settings_from
 from ula_jax.config.settings import Settings
 from ula_jax.errors import DivergedError, UserError
+from ula_jax.models.pretrained import refuse_pickles
 from ula_jax.runs import migrations
 from ula_jax.shortcuts.finding import Finding
 from ula_jax.storage import places
@@ -33,7 +34,7 @@ _FINDING, _DIVERGED = "finding.safetensors", "diverged.json"
 _OUTPUTS = (
     "checkpoints", "metrics.jsonl", "report.html", "results.json", "evidence.json", "cells.csv",
     "model.json", "model.safetensors", "baseline.safetensors", "suspect_labels.csv",
-    _FINDING, _DIVERGED,
+    "audit.json", "pictures.json", "evaluations.json", "examples.safetensors", _FINDING, _DIVERGED,
 )  # fmt: skip
 OWN_NAMES = ("config.json", BACKBONE_COPY, *_OUTPUTS)
 _HASHED = ("data", "model", "method")
@@ -128,7 +129,9 @@ class RunFolder:
             )
         source = settings.model.file
         is_copied = source and not places.same_file(places.place(source), self.path / BACKBONE_COPY)
-        written = (*_OUTPUTS, BACKBONE_COPY) if is_copied else _OUTPUTS
+        written: tuple[str, ...] = (*_OUTPUTS, BACKBONE_COPY) if is_copied else _OUTPUTS
+        if self.holds_a_sample():
+            written = tuple(name for name in written if name not in ("audit.json", "report.html"))
         if strangers := [name for name in written if (self.path / name).exists()]:
             raise UserError(
                 f"{self.path} has {strangers[0]} but no config.json, so it is not a run "
@@ -143,7 +146,7 @@ class RunFolder:
             is_audit = (self.path / "evidence.json").exists() and not self.checkpoints(
                 "finetune"
             ).exists()
-            return is_audit and set(changes) <= {"plus.correct", "plus.use_tags"}
+            return is_audit and set(changes) <= {"plus.correct", "plus.use_tags", "plus.ignore"}
         is_pretrained = diverged["stage"] != "pretrain" and self.checkpoints("pretrain").is_dir()
         return not (is_pretrained and any(map(decides_pretraining, changes)))
 
@@ -234,10 +237,23 @@ class RunFolder:
             raise UserError(f"{source.path} was pretrained with another {', '.join(causes)}.")
         Checkpoints(self.checkpoints("pretrain")).adopt(source.checkpoints("pretrain"))
 
+    def audit(self) -> dict[str, Any] | None:
+        return self.read_json("audit.json", ("verdict", "cues", "field"))
+
+    def holds_a_sample(self) -> bool:
+        """Whether its report is the first look of a large audit, which the whole one replaces."""
+        with contextlib.suppress(UserError):
+            return bool((self.audit() or {}).get("sample"))
+        return False
+
+    def has_finding(self) -> bool:
+        return (self.path / _FINDING).is_file()
+
     def finding(self, find: Callable[[], Finding]) -> Finding:
         """The stored one. The first call stores what `find` gives."""
-        if not (path := self.path / _FINDING).is_file():
+        if not self.has_finding():
             self.write_bytes(_FINDING, find().to_bytes())
+        path = self.path / _FINDING
         try:
             return Finding.from_bytes(path.read_bytes())
         except SafetensorError:
@@ -253,6 +269,7 @@ class RunFolder:
             return results
         if (self.path / "sweep.json").exists():
             raise UserError(f"{self.path} is a sweep. Its winner is the run {self.path / 'best'}.")
+        refuse_pickles(self.path)
         if not (self.path / "config.json").exists() or (self.path / "model.jax").exists():
             raise UserError(f"{self.path} is not a run. Give the --workdir of `ula train`.")
         raise UserError(

@@ -1,6 +1,7 @@
 """Gives a method what it may see. Features and the finding are computed when first asked for."""
 
 import base64
+import dataclasses
 import functools
 import logging
 from collections.abc import Callable
@@ -34,6 +35,12 @@ def inputs_for(run: Run, weights: Weights, epoch: int | None) -> Inputs:
         return known
 
     def finding(**options: Any) -> Finding:
+        if run.ignored and not hosts.on_first(
+            lambda: bool(run.folder and run.folder.has_finding())
+        ):
+            views = layers()
+            with run.timing("phrases"):
+                options["tags"] = run.ignored.tags(views, run.settings.seed)
         return _kept_finding(run, functools.partial(_find, run, layers(), **options))
 
     return Inputs(run.settings, data, network, weights, run.trainer.run, layers, finding)
@@ -56,4 +63,6 @@ def _find(run: Run, layers: list[np.ndarray], **options: Any) -> Finding:
     with run.timing("search"):
         if settings.plus.recipe == 1:
             return format_1_finding(*given, settings, len(data.train))
-        return find(*given, settings.seed, groups=data.groups, **options)
+        found = find(*given, settings.seed, groups=data.groups, **options)
+    declared = {"ignored": run.ignored.declaration()} if run.ignored else {}
+    return dataclasses.replace(found, figures=found.figures | declared)

@@ -55,6 +55,8 @@ def check_settings(settings: Settings) -> None:
             "finetune.start=scratch does not go with finetune.freeze_backbone, whose head needs "
             "the pretrained features."
         )
+    if settings.plus.ignore and "plus" not in method.settings:
+        raise UserError(f"--ignore is for the method ula_plus. {method.title} would not heed it.")
     method.check(settings)
     check_weights(settings, bool(settings.model.weights))
 

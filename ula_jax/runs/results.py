@@ -11,17 +11,17 @@ from ula_jax.data.sources import conflict_ratio, describe_shortcut, title_of
 from ula_jax.data.types import EvaluationData
 from ula_jax.evaluation import evaluate, held_out_scores
 from ula_jax.methods import BASELINE, METHODS, method_of
-from ula_jax.methods.method import Inputs
+from ula_jax.methods.method import Final, Inputs, Refitted
 from ula_jax.model import Model
 from ula_jax.models import Classifier
 from ula_jax.models.forward import Weights
 from ula_jax.report.observations import Observations
 from ula_jax.runs.folder import FORMAT
-from ula_jax.runs.start import Run
+from ula_jax.runs.start import Run, caches_features
 from ula_jax.selection import Judge
-from ula_jax.shortcuts.finding import Head
 from ula_jax.shortcuts.verdict import (
     Subject,
+    reading,
     verdict_of_finding,
     verdict_of_proxy,
     verdict_without_proxy,
@@ -51,22 +51,25 @@ class Trained(NamedTuple):
 
     inputs: Inputs
     unpretrained: Inputs
-    final: Stage | Head | None = None
+    final: Final | None = None
     selected: Sequence[Selected] = ()
 
 
 def select(
-    run: Run, final: Stage | Head, judges: Sequence[Judge], is_baseline: bool = False
+    run: Run, final: Final, judges: Sequence[Judge], is_baseline: bool = False
 ) -> list[Selected]:
     size, main = len(run.data.train.labels), selection.main_rule(run.settings)
     rule = "accuracy" if is_baseline else main or "own"
-    if isinstance(final, Head):  # It is the only candidate, and has held-out predictions for all.
-        predicted, weights = final.predictions[size:], replicate(Weights({"head": final.params}))
+    if not isinstance(final, Stage):  # It is the only candidate, and has held-out predictions.
+        head = final.head if isinstance(final, Refitted) else final
+        predicted, weights = head.predictions[size:], replicate(Weights({"head": head.params}))
+        if isinstance(final, Refitted):
+            weights = weights.with_part("backbone", final.backbone)
         scores = [(j.rule, j.criterion, j.side_metric, 1, j.score(predicted)) for j in judges]
         if is_baseline or not main:
             accuracy = float(np.mean(predicted == np.asarray(run.data.validation.labels)))
             scores.insert(0, (rule, "accuracy", "validation_accuracy", 1, accuracy))
-        return [Selected(*each, weights, final.predictions) for each in scores]
+        return [Selected(*each, weights, head.predictions) for each in scores]
 
     def chosen(rule: str, criterion: str, metric: str) -> Selected:
         record = best_record(final, run.trainer.histories[final.name], metric)
@@ -102,18 +105,15 @@ def observe(run: Run, trained: Trained, erm: Trained | None) -> Observations:
     subject = Subject(
         data.labels(), data.noun(), names.class_names, [*names.train, *names.validation]
     )
-    if finding := proxy.finding:
-        verdict = verdict_of_finding(finding, subject, trained=bool(predictions))
-        predictions = predictions or {
-            _ERM: finding.plain.predictions,
-            title: finding.head.predictions,
-        }
-        predictions = {
-            name: np.where(finding.counted, each, -1) for name, each in predictions.items()
-        }
-    else:
+    shown = proxy.logits, proxy.description
+    if not (finding := proxy.finding):
         verdict = verdict_of_proxy(proxy.logits, proxy.noise, predictions[title], subject)
-    return Observations(verdict, proxy.logits, proxy.description, predictions, proxy.noise)
+        return Observations(verdict, *shown, predictions, proxy.noise)
+    heads = {_ERM: finding.plain.predictions, title: finding.head.predictions}
+    counted = {n: np.where(finding.counted, each, -1) for n, each in (predictions or heads).items()}
+    verdict = verdict_of_finding(finding, subject, [*counted.values()], trained=bool(predictions))
+    grounds = tuple(reading(finding, subject))
+    return Observations(verdict, *shown, counted, proxy.noise, finding.counted, grounds)
 
 
 def results_of(
@@ -148,6 +148,7 @@ def results_of(
     optional = {
         "baseline": erm and of(erm),
         "search": finding and finding.figures,
+        "ignored": finding and finding.figures.get("ignored"),
         "wrong_labels": seen.noise
         and {
             "rate": seen.noise.rate,
@@ -180,10 +181,14 @@ def _tested(run: Run, trained: Trained, selected: Selected) -> dict[str, Any]:
             framing=tested.framing,
             workers=settings.data.workers,
             training_groups=run.dataset.training_groups(),
-            cached=settings.finetune.freeze_backbone,
+            cached=caches_features(settings),
         )
 
-    described = selection.describe(method_of(settings).uses_bias_labels, *chosen)
+    # A column that is ignored is a bias label by another name.
+    has_column = settings.method != BASELINE and bool(
+        run.ignored and run.ignored.declaration()["columns"]
+    )
+    described = selection.describe(method_of(settings).uses_bias_labels or has_column, *chosen)
     others = {name: scores(test) for name, test in run.dataset.other_tests.items()}
     return {"selection": described, "test": scores(run.dataset.test)} | (
         {"other_tests": others} if others else {}

@@ -13,6 +13,8 @@ from ml_collections import ConfigDict
 from ula_jax import __version__
 from ula_jax.config import Settings, settings_from
 from ula_jax.config.identity import deciding, fields_of
+from ula_jax.data.images import cacheable
+from ula_jax.data.own.inputs import divided
 from ula_jax.data.sources import (
     describe_shortcut,
     fingerprint,
@@ -20,12 +22,13 @@ from ula_jax.data.sources import (
     load_dataset,
     title_of,
 )
-from ula_jax.data.types import Dataset
+from ula_jax.data.types import Dataset, TrainingData
 from ula_jax.errors import DivergedError, UserError
 from ula_jax.methods import code_fingerprint, method_of
 from ula_jax.models.backbones import Backbone, computing_in, has_local_file, load_backbone
 from ula_jax.models.user_module import check_backbone
 from ula_jax.runs.folder import RunFolder
+from ula_jax.runs.ignoring import Ignored, ignored
 from ula_jax.runs.migrations import as_begun
 from ula_jax.runs.preflight import check_data, check_settings, check_weights, for_embeddings
 from ula_jax.runs.resolving import open_fields, resolved
@@ -52,6 +55,7 @@ class Prepared(NamedTuple):
     backbone: Backbone
     fingerprints: dict[str, str | None]
     data: Callable[[], ResidentData]
+    ignored: Ignored | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +72,7 @@ class Run:
     folder: RunFolder | None
     trainer: Trainer
     shared: Shared | None = None
+    ignored: Ignored | None = None
     seconds: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @contextlib.contextmanager
@@ -120,16 +125,11 @@ def earlier_results(
 
 
 @contextlib.contextmanager
-def start(
-    settings: Settings,
-    folder: RunFolder | None,
-    dataset: Dataset | None = None,
-    shared: Shared | None = None,
-) -> Iterator[Run]:
-    with claim(prepare(settings, earlier_choices(folder), dataset), folder, shared) as run:
+def start(prepared: Prepared, folder: RunFolder | None) -> Iterator[Run]:
+    with claim(prepared, folder) as run:
         _announce(run.settings, run.dataset)
         precision, where = (
-            resolve_precision(settings.precision),
+            resolve_precision(run.settings.precision),
             folder.path if folder else "memory",
         )
         _log.info("Running on %s, with %s, in %s", describe_devices(), precision, where)
@@ -141,8 +141,10 @@ def prepare(asked: Settings, earlier: Mapping[str, Any], dataset: Dataset | None
     with hosts.sharing_mistakes():
         check_settings(settings := resolved(asked, earlier))
         # The data comes first, since the weights may be a download.
-        dataset = as_begun(dataset or load_dataset(settings.data, settings.seed), earlier)
+        with divided(hosts.share_out):
+            dataset = as_begun(dataset or load_dataset(settings.data, settings.seed), earlier)
         check_data(settings := resolved(settings, {}, dataset.training.view_shape()[0]), dataset)
+        cue = ignored(settings.plus.ignore, dataset)
         backbone, precision = load_backbone(settings.model), resolve_precision(settings.precision)
         backbone = backbone._replace(network=computing_in(backbone.network, precision))
         check_weights(settings, backbone.weights is not None)  # "auto" may have found none.
@@ -150,34 +152,47 @@ def prepare(asked: Settings, earlier: Mapping[str, Any], dataset: Dataset | None
         hashes = {"data": fingerprint(dataset), "model": backbone.fingerprint}
         hashes["method"] = code_fingerprint(settings)
     hosts.check_agreement({f"its {what}": value for what, value in hashes.items()})
-    feed = "stream" if _reads_files_once(settings, dataset) else settings.data.feed
-    data = functools.partial(to_device, dataset.training, feed, settings.data.workers)
+    data = functools.partial(
+        to_device, *_to_feed(settings, dataset.training), settings.data.workers
+    )
     fields = fields_of(settings)
     auto = {name: fields[name] for name in open_fields(asked)}
-    return Prepared(settings, auto, dataset, backbone, hashes, functools.cache(data))
+    return Prepared(settings, auto, dataset, backbone, hashes, functools.cache(data), cue)
 
 
 @contextlib.contextmanager
 def claim(
     prepared: Prepared, folder: RunFolder | None, shared: Shared | None = None
 ) -> Iterator[Run]:
-    settings, auto, dataset, backbone, fingerprints, data = prepared
+    settings, auto, dataset, backbone, fingerprints, data, cue = prepared
     with contextlib.ExitStack() as holding:
         if folder:
             hosts.on_first(
                 lambda: holding.enter_context(folder.claim(settings, auto, fingerprints))
             )
         try:
-            yield Run(settings, dataset, data(), backbone, folder, Trainer(folder), shared)
+            yield Run(settings, dataset, data(), backbone, folder, Trainer(folder), shared, cue)
         except DivergedError as error:
             if folder and hosts.is_first():
                 folder.note_divergence(error)
             raise
 
 
-def _reads_files_once(settings: Settings, dataset: Dataset) -> bool:
-    is_cached = getattr(dataset.training.train.images, "digests", None) is not None
-    return is_cached and settings.finetune.reuses_features and settings.pretrain.method == "none"
+def caches_features(settings: Settings) -> bool:
+    """Whether other runs, with other seeds or methods, would compute the very same."""
+    return settings.finetune.freeze_backbone and settings.pretrain.method == "none"
+
+
+def _to_feed(settings: Settings, data: TrainingData) -> tuple[TrainingData, str]:
+    """Images whose features are cached may never have to be read."""
+    if not (caches_features(settings) and settings.finetune.reuses_features):
+        return data, settings.data.feed
+    train, validation = (
+        dataclasses.replace(each, images=cacheable(each.images))
+        for each in (data.train, data.validation)
+    )
+    feed = "stream" if getattr(train.images, "digests", None) else settings.data.feed
+    return dataclasses.replace(data, train=train, validation=validation), feed
 
 
 def _announce(settings: Settings, dataset: Dataset) -> None:

@@ -9,7 +9,9 @@ from safetensors.numpy import load, save
 
 from ula_jax.shortcuts.noise import Noise
 
-Kind = Literal["shortcut", "none_found", "too_thin", "unlearnable", "untested"]
+Kind = Literal[
+    "shortcut", "none_found", "too_thin", "unlearnable", "untested", "giveaway", "field_drop"
+]
 
 
 class Head(NamedTuple):

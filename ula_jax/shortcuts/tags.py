@@ -1,10 +1,13 @@
 """Spreads the few values of a cue that a user has filled in over all the examples."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import log_softmax
 
-from ula_jax.shortcuts.proxies import View, discriminant, held_out_guesses
+from ula_jax.shortcuts.heads import scaling_of
+from ula_jax.shortcuts.proxies import DIRECTIONS, View, discriminant, held_out_guesses, principal
 from ula_jax.shortcuts.rows import folds_of
 
 _SHRINKAGES, _ROUNDS, _FOLDS = (0.03, 0.003), 3, 6
@@ -15,6 +18,38 @@ class Spread(NamedTuple):
     tagged: int
     values: np.ndarray  # [N]
     accuracy: float  # On the tagged examples, each held out, with all values counting equally.
+
+
+def worth_tagging(
+    layers: Sequence[np.ndarray],
+    labels: np.ndarray,
+    order: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """`count` of the rows `order`: half that a simple model takes for another class, and half any.
+
+    The first kind has the examples that contradict a cue, which a random few would lack. Each
+    class has its turn, and the second kind is taken from the start of `order`.
+    """
+    view, classes = layers[len(layers) // 2], int(labels.max()) + 1
+    points, even = (
+        principal(view, scaling_of(view), DIRECTIONS, rng),
+        1 / np.bincount(labels)[labels],
+    )
+    folds = folds_of(labels, np.arange(len(labels)), _FOLDS, rng)
+    logits = held_out_guesses(points, labels, even, folds, classes, _SHRINKAGES[0], 0)
+    fit = log_softmax(logits, axis=1)[order, labels[order]]
+    odd = _in_turns(order[np.argsort(fit, kind="stable")], labels)[: count // 2]
+    return np.sort(np.r_[odd, _in_turns(order[~np.isin(order, odd)], labels)[: count - len(odd)]])
+
+
+def _in_turns(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The first of each class, then the second of each, and so on."""
+    by_class = np.argsort(labels[rows], kind="stable")
+    sorted_labels = labels[rows][by_class]
+    turns = np.arange(len(rows)) - np.searchsorted(sorted_labels, sorted_labels)
+    return rows[by_class][np.argsort(turns, kind="stable")]
 
 
 def spread(

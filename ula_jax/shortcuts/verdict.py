@@ -11,7 +11,7 @@ from ula_jax.shortcuts.finding import Finding, Kind
 from ula_jax.shortcuts.noise import Noise
 
 _COLLAPSE = 0.25  # Of accuracy, below the proxy's.
-_NAMED = 5
+_NAMED, _READABLE = 5, 0.7
 _FORCE = "If you know that there is a shortcut, `--correct=always` trains past it."
 
 
@@ -32,12 +32,15 @@ class Subject(NamedTuple):
     names: Sequence[str]
 
 
-def verdict_of_finding(finding: Finding, subject: Subject, *, trained: bool) -> Verdict:
-    headline, *reasons = _reading(finding, subject)
+def verdict_of_finding(
+    finding: Finding, subject: Subject, predictions: Sequence[np.ndarray], *, trained: bool
+) -> Verdict:
+    """`predictions` are ERM's, if there is one, and the model's. They are -1 where not held out."""
+    headline, *reasons = reading(finding, subject)
     grounds = _explains(
         finding.proxy_logits[finding.counted], subject.labels[finding.counted], subject.noun
     )
-    model, rows = _the_model(finding, subject, trained), _odd_rows(finding, subject)
+    model, rows = _the_model(finding, subject, predictions, trained), _odd_rows(finding, subject)
     return Verdict(
         finding.kind, headline, (grounds, *reasons, *model, *_doubts(finding.noise, subject), *rows)
     )
@@ -54,7 +57,7 @@ def verdict_of_proxy(
     grounds = _explains(logits, labels, subject.noun), *(_doubts(noise, subject) if noise else ())
     if ours < proxys - _COLLAPSE:
         headline = (
-            f"The model's held-out accuracy has collapsed to {ours:.0%}, against the proxy's "
+            f"The model's held-out accuracy has collapsed to {ours:.0%}, against a simple model's "
             f"{proxys:.0%}."
         )
         cause = (
@@ -76,13 +79,13 @@ def verdict_without_proxy(title: str) -> Verdict:
 def _explains(logits: np.ndarray, labels: np.ndarray, noun: str) -> str:
     wrong = int(np.sum(logits.argmax(axis=1) != labels))
     return (
-        f"A simple model, the proxy, names the class of {len(labels) - wrong:,} of the "
+        f"A simple model names the class of {len(labels) - wrong:,} of the "
         f"{len(labels):,} {noun}, and {f'{wrong:,}' if wrong else 'none'} "
         f"contradict{'s' if wrong == 1 else ''} it."
     )
 
 
-def _reading(finding: Finding, subject: Subject) -> Iterator[str]:
+def reading(finding: Finding, subject: Subject) -> Iterator[str]:
     """The headline, and then the reasons for it."""
     figures, noun = finding.figures, subject.noun
     if figures.get("at_chance") and finding.kind != "shortcut":
@@ -95,7 +98,7 @@ def _reading(finding: Finding, subject: Subject) -> Iterator[str]:
         cued = [subject.classes[at] for at in figures.get("cued_classes", ())]
         yield f"These {noun} very likely have a shortcut."
         yield (
-            "The proxy is sure of itself on many of those, and yet their labels hold up. So it "
+            "It is sure of itself on many of those, and yet their labels hold up. So it "
             "seems to go by some cue other than the class."
             + (
                 f" That is clearest where it guesses {_some(cued)}."
@@ -151,10 +154,17 @@ def _what_is_lacking(finding: Finding, subject: Subject) -> str:
     )
 
 
-def _the_model(finding: Finding, subject: Subject, trained: bool) -> Iterator[str]:
-    figures, rows = finding.figures, finding.counted
+def _the_model(
+    finding: Finding, subject: Subject, predictions: Sequence[np.ndarray], trained: bool
+) -> Iterator[str]:
+    figures, rows = finding.figures, predictions[-1] >= 0
     who, kind = "This run" if trained else "`ula train`", figures["head"]["kind"]
-    if tags := figures.get("tags"):
+    if ignored := figures.get("ignored"):
+        named = _some([repr(name) for names in ignored.values() for name in names])
+        yield f"The cue was given with `--ignore`, and not found from the labels alone: {named}."
+        if (ratio := figures["tags"]["accuracy"]) < _READABLE and ignored["phrases"]:
+            yield f"The features tell those phrases apart only {ratio:.0%} of the time. Try others."
+    elif tags := figures.get("tags"):
         yield (
             f"Your {tags['count']:,} bias tags were spread over all the {subject.noun} and used in "
             f"training. Held out, {tags['accuracy']:.0%} of them were predicted rightly."
@@ -177,7 +187,9 @@ def _the_model(finding: Finding, subject: Subject, trained: bool) -> Iterator[st
         f"{who} gives a model that {'ignores' if finding.strength == 1 else 'partly ignores'} the "
         f"cue{forced}."
     )
-    hits = np.array([each.predictions == subject.labels for each in (finding.plain, finding.head)])
+    if len(predictions) < 2:
+        return
+    hits = np.array(predictions) == subject.labels
     if (against := rows & (finding.proxy_logits.argmax(axis=1) != subject.labels)).any():
         erm, ours = hits[:, against].mean(axis=1)
         suspects = int(np.sum(against & (finding.noise.likelier != subject.labels)))

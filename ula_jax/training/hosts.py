@@ -9,7 +9,7 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -26,6 +26,10 @@ Result = TypeVar("Result")
 _BY_HAND = "hosts.coordinator, hosts.count and hosts.index"
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 _SET_BY_SRUN = ("SLURM_STEP_NODELIST", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID")
+
+
+class _SharedError(UserError):
+    """One host's mistake, which every host is raising."""
 
 
 def join(settings: HostSettings) -> None:
@@ -107,10 +111,14 @@ def sharing_mistakes() -> Iterator[None]:
     message, host = "", count
     try:
         yield
+    except _SharedError:  # All have heard of it, in an inner block.
+        raise
     except (UserError, OSError) as error:
         message, host = str(error), jax.process_index()
     if (host := least(host)[0]) < count:
-        raise UserError(f"On host {host}: {json.loads(_broadcast_text(json.dumps(message), host))}")
+        raise _SharedError(
+            f"On host {host}: {json.loads(_broadcast_text(json.dumps(message), host))}"
+        )
 
 
 def check_agreement(ours: Mapping[str, Any]) -> None:
@@ -122,6 +130,27 @@ def check_agreement(ours: Mapping[str, Any]) -> None:
                 f"The run differs from host 0 in {', '.join(differing)}. "
                 "Every host needs the same command, data and release."
             )
+
+
+def share_out(
+    work: Callable[[range], Iterable[bytes | str]], count: int, outline: Callable[[], str]
+) -> Iterable[bytes | str]:
+    """Each host does its part of `count` rows, and all get every outcome, in order.
+
+    `outline` has to be the same everywhere. A host that has met a mistake since it entered
+    `sharing_mistakes` is heard at once.
+    """
+    if (hosts := jax.process_count()) == 1:
+        return work(range(count))
+    with sharing_mistakes():
+        ours = outline()
+    check_agreement({"its data": ours})
+    starts, host = [count * host // hosts for host in range(hosts + 1)], jax.process_index()
+    with sharing_mistakes():
+        done = work(range(starts[host], starts[host + 1]))
+        text = json.dumps([each if isinstance(each, str) else [each.hex()] for each in done])
+    parts = [json.loads(_broadcast_text(text, source)) for source in range(hosts)]
+    return (e if isinstance(e, str) else bytes.fromhex(e[0]) for part in parts for e in part)
 
 
 def is_about_a_lost_host(error: Exception) -> bool:

@@ -9,6 +9,7 @@ from PIL import Image, ImageOps, TiffImagePlugin
 from ula_jax.data.own import as_pixels
 from ula_jax.data.own.inputs import check
 from ula_jax.data.own.listing import Listing, Row
+from ula_jax.data.pixels import Target
 from ula_jax.errors import UserError
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
@@ -200,10 +201,12 @@ def test_only_a_mended_file_has_its_features_filed_apart(tmp_path):
     paths = tmp_path / "a.tga", tmp_path / "b.tga"
     for path, alpha in zip(paths, (255, 0), strict=True):
         Image.fromarray(np.dstack([RGB, 0 * GREY + alpha])).save(path)
-    checked = check(Listing("", [Row(path.name) for path in paths], tmp_path), False, 0)
+    checked = check(
+        Listing("", [Row(path.name) for path in paths], tmp_path), Target(8, 8), False, 0
+    )
     by_content = [
         hashlib.sha256(b"1:8x8:" + hashlib.sha256(path.read_bytes()).digest()).digest()
         for path in paths
     ]
-    first, second = checked.take(np.arange(2), (8, 8)).digests
+    first, second = checked.take(np.arange(2), Target(8, 8)).digests
     assert (first == by_content[0], second == by_content[1]) == (True, False)

@@ -12,7 +12,7 @@ from pyarrow import parquet
 
 from tests.layouts import own
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.own import describe, full_fingerprint, read_for_prediction, read_own
+from ula_jax.data.own import Wanted, describe, full_fingerprint, read_for_prediction, read_own
 from ula_jax.errors import UserError
 
 ROWS = range(8)
@@ -251,7 +251,7 @@ def test_parquet_files_that_hold_the_images(tmp_path):
     dataset = read(data.parent)
     assert (dataset.catalog.class_names, sizes(dataset)) == (own.CLASSES, (6, 2, 0))
     assert dataset.catalog.warnings[0].startswith("Left out 3 images of test")
-    names, images = read_for_prediction([hidden], (8, 8, 3))
+    names, images = read_for_prediction([hidden], Wanted((8, 8, 3)))
     assert (names[2], own.painted(images)[0].tolist()) == (f"{hidden}/image/0000002", [0, 1, 0])
     write_parquet(data.with_name("small") / "train.parquet", tmp_path, range(4))
     with pytest.raises(UserError, match="Give one of those folders"):

@@ -17,6 +17,7 @@ from ula_jax.data.augment.resampling import (
     resample_by_channel,
     resize_matrix,
 )
+from ula_jax.data.augment.warp import Warp, apply_warps, sample_warps
 from ula_jax.data.batching import as_inputs
 from ula_jax.data.types import AS_STORED, Framing
 
@@ -58,6 +59,8 @@ def augment(
 ) -> jax.Array:
     """Random views, in [0, 1], of `images` [N, height, width, channels]. See `apply_views`."""
     count, height, width, _ = images.shape
+    if any(largest := Warp(settings.rotation, settings.zoom, settings.shift, settings.shift)):
+        images = apply_warps(images, sample_warps(jax.random.fold_in(key, 3001), count, largest))
     return apply_views(
         images,
         sample_views(key, count * views_per_image, height, width, settings),

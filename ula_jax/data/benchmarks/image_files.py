@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ula_jax.data.formats import UNREADABLE, fault_in_words
-from ula_jax.data.images import LazyImages
+from ula_jax.data.images import Digests, LazyImages
 from ula_jax.data.pixels import benchmark_pixels, decode
 from ula_jax.data.wording import some
 from ula_jax.errors import UserError
@@ -38,7 +38,12 @@ def image_files(folder: Path, names: Sequence[str], size: tuple[int, int]) -> La
     def read(row: int) -> np.ndarray:
         return benchmark_pixels(f"{folder}/{os.fsdecode(packed[row])}", size)
 
-    return LazyImages(read, (len(names), *size, 3), digest.hexdigest())
+    def content(row: int) -> bytes:
+        with open(f"{folder}/{os.fsdecode(packed[row])}", "rb") as file:  # noqa: PTH123
+            return f"bilinear {size}".encode() + file.read()
+
+    shape = len(names), *size, 3
+    return LazyImages(read, shape, digest.hexdigest(), Digests(content, len(names)))
 
 
 def _checked_sample(path: str) -> bytes:

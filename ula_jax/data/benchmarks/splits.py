@@ -1,5 +1,6 @@
 """Draws the part of a benchmark that a run uses, and makes a `Dataset` of it."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from ula_jax.data.types import (
 )
 from ula_jax.errors import UserError
 
+_MOST_DRAWN = 0.2  # Of the training rows, for validation.
 Split = tuple[Examples, np.ndarray]  # With the bias of each.
 
 
@@ -70,9 +72,19 @@ def draw_splits(
     seed: int,
 ) -> Iterator[Split]:
     """Draws a run's rows from `split` 0 (training), 1 and 2 (test), and has `load` fetch them."""
+    if settings.validation_from == "train":
+        split = _with_drawn_validation(split, settings.validation_size, seed)
     for part, used in enumerate(rows_in_use(np.bincount(split).tolist(), settings, seed)):
         rows = np.flatnonzero(split == part)[used]
         yield Examples(load(rows), labels[rows].astype(np.int32)), bias[rows].astype(np.int32)
+
+
+def _with_drawn_validation(split: np.ndarray, size: int, seed: int) -> np.ndarray:
+    """The given validation rows get a number that no split has."""
+    training, rng = np.flatnonzero(split == 0), np.random.default_rng([seed, 1])
+    redrawn = np.where(split == 1, 3, split)
+    redrawn[rng.permutation(training)[: min(size, math.ceil(_MOST_DRAWN * len(training)))]] = 1
+    return redrawn
 
 
 def assemble(splits: Iterable[Split], num_classes: int, framing: Framing = AS_STORED) -> Dataset:

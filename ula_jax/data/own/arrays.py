@@ -17,7 +17,7 @@ from ula_jax.data.own.names import as_text, tidy
 from ula_jax.data.own.roles import Roles, position
 from ula_jax.data.own.splits import parse_splits, split_words
 from ula_jax.data.wording import counted, some
-from ula_jax.errors import UserError
+from ula_jax.errors import UnlabelledError, UserError
 
 ARRAY_SUFFIXES = (".npz", ".npy")
 _KEYS = {
@@ -108,7 +108,7 @@ def _chosen(
             chosen[name] = found
         elif name in required:
             flag = " Or say which is the label, with --column label=NAME." * (name == "labels")
-            raise UserError(
+            raise (UnlabelledError if name == "labels" else UserError)(
                 f"{path} has no array `{name}`. It has: {some(keys, 10) or 'none'}. "
                 f"{_HOW_TO_SAVE}{flag}"
             )

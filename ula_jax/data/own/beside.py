@@ -37,7 +37,7 @@ def list_folder_or_tables(root: Path, given: Roles, known_classes: Collection[st
         folders = list_folder(root, images, strays, given, known_classes)
     except UserError as error:
         if not tables:
-            raise UserError(" ".join([str(error), *map(_unread, faults)])) from None
+            raise type(error)(" ".join([str(error), *map(_unread, faults)])) from None
         listing = _with_unlisted(list_tables(tables, root, given), images)
     else:
         labels = {row.label for row in folders.rows if row.split == TRAIN or known_classes}
@@ -69,8 +69,14 @@ def _either(
     except UserError as error:
         raise UserError(f"{error} {_BY_FOLDERS}") from None
     if _adds_nothing(listing, folders):
-        line = ("Table not used", f"{named}, which agrees with the folders")
-        return replace(folders, reading=(*folders.reading, line)).warn(*listing.warnings)
+        line = ("Table not used for labels", f"{named}, which agrees with the folders")
+        pairs = zip(folders.rows, listing.rows, strict=True)
+        return replace(
+            folders,
+            rows=[row._replace(others=listed.others) for row, listed in pairs],
+            other_headings=listing.other_headings,
+            reading=(*folders.reading, line),
+        ).warn(*listing.warnings)
     return _with_unlisted(listing, images)
 
 
@@ -136,7 +142,9 @@ def _adds_nothing(table: Listing, folders: Listing) -> bool:
     pairs = list(zip(table.rows, folders.rows, strict=True))
     classes = {(ours.label, theirs.label) for ours, theirs in pairs}
     is_one_to_one = len(classes) == len(dict(classes)) == len(set(dict(classes).values()))
-    return is_one_to_one and all(a._replace(label=b.label, line=0) == b for a, b in pairs)
+    return is_one_to_one and all(
+        a._replace(label=b.label, line=0, others=()) == b for a, b in pairs
+    )
 
 
 def _with_unlisted(listing: Listing, images: Sequence[str]) -> Listing:

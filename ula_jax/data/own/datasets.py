@@ -15,10 +15,11 @@ from ula_jax.data.own.account import account
 from ula_jax.data.own.arrays import list_arrays
 from ula_jax.data.own.bias import group_notes
 from ula_jax.data.own.classes import Coded, almost_alike, code_bias, code_classes, code_groups
-from ula_jax.data.own.inputs import check, check_quickly
+from ula_jax.data.own.inputs import Checked, check, check_quickly
 from ula_jax.data.own.kinds import list_data
 from ula_jax.data.own.listing import TEST, TRAIN, VALIDATION, Listing
 from ula_jax.data.own.splits import capped, grouped_validation_mask, validation_mask
+from ula_jax.data.pixels import Target
 from ula_jax.data.types import BiasLabels, Catalog, Dataset, EvaluationData, Examples, TrainingData
 from ula_jax.data.wording import counted, printable, some
 from ula_jax.errors import UserError
@@ -41,6 +42,19 @@ class _Plan(NamedTuple):
 def read_own(settings: DataSettings, seed: int) -> Dataset:
     """The folder, table or .npz file at `settings.root`."""
     return _dataset(list_data(settings.root, settings.columns), settings, seed)
+
+
+def read_sample(settings: DataSettings, seed: int, size: int) -> tuple[Dataset, int] | None:
+    """`size` of the images outside the test split, and how many there are, if over twice that."""
+    with naming_the_bucket():
+        listing = list_data(settings.root and own_copy(place(settings.root)), settings.columns)
+        rows = np.flatnonzero(listing.splits() < TEST)
+        if listing.noun != "image" or len(rows) <= 2 * size or 0 < settings.train_size <= 2 * size:
+            return None
+        _log.info("Starting with a sample of %s of the %s images", f"{size:,}", f"{len(rows):,}")
+        labels = code_classes(listing)[0].codes[rows]
+        sample = listing.take(rows[capped(labels, size, np.random.default_rng(seed))])
+        return _dataset(sample, settings, seed), len(rows)
 
 
 def describe(settings: DataSettings, seed: int) -> str:
@@ -93,11 +107,12 @@ def full_fingerprint(dataset: Dataset) -> str:
 
 
 def tested(
-    listing: Listing, inputs: np.ndarray | LazyImages, classes: Coded, bias: Coded, rows: np.ndarray
+    inputs: Checked, target: Target, classes: Coded, bias: Coded, rows: np.ndarray
 ) -> EvaluationData:
-    """The test set of `rows`, whose images or embeddings are `inputs`."""
-    examples, notes = Examples(inputs, classes.codes[rows]), _notes(listing, classes, bias, rows)
-    return EvaluationData(examples, bias.codes[rows], len(bias.names), notes)
+    """The test set of `rows`."""
+    examples = Examples(inputs.take(rows, target), classes.codes[rows])
+    notes = _notes(inputs.listing, classes, bias, rows)
+    return EvaluationData(examples, bias.codes[rows], len(bias.names), notes, inputs.about(rows))
 
 
 def _content(test: EvaluationData) -> bytes | memoryview:
@@ -110,7 +125,8 @@ def _content(test: EvaluationData) -> bytes | memoryview:
 def _dataset(listing: Listing, settings: DataSettings, seed: int) -> Dataset:
     # A misreading, or a refusal, need not wait for the long check.
     _log.info("%s", _account(listing, _plan(listing, np.arange(len(listing.rows)), settings, seed)))
-    inputs = check(listing, settings.skip_unreadable, settings.workers)
+    largest = settings.image_size or settings.largest_side or _MOST_SIDE
+    inputs = check(listing, Target(largest, largest), settings.skip_unreadable, settings.workers)
     listing = inputs.listing
     identities = np.unique(inputs.facts["identity"], return_inverse=True)[1]
     classes, _, bias, groups, parts = plan = _plan(listing, identities, settings, seed)
@@ -124,11 +140,11 @@ def _dataset(listing: Listing, settings: DataSettings, seed: int) -> Dataset:
     for warning in warnings:
         _log.warning("%s", warning)
     train, validation = (
-        Examples(inputs.take(rows, (side, side)), classes.codes[rows]) for rows in parts[:TEST]
+        Examples(inputs.take(rows, Target(side, side)), classes.codes[rows])
+        for rows in parts[:TEST]
     )
     test, *others = (
-        tested(listing, inputs.take(rows, (side, side)), classes, bias, rows)
-        for rows in parts[TEST:]
+        tested(inputs, Target(side, side), classes, bias, rows) for rows in parts[TEST:]
     )
     names = [tuple(printable(listing.rows[row].name) for row in rows) for rows in parts[:TEST]]
     if groups is not None:  # Numbered afresh, so that test rows have no say.
@@ -138,7 +154,13 @@ def _dataset(listing: Listing, settings: DataSettings, seed: int) -> Dataset:
         BiasLabels(bias.codes[parts[TRAIN]], bias.codes[parts[VALIDATION]], len(bias.names)),
         test,
         Catalog(
-            classes.names, bias.names, names[TRAIN], names[VALIDATION], warnings, classes.test_only
+            classes.names,
+            bias.names,
+            names[TRAIN],
+            names[VALIDATION],
+            warnings,
+            classes.test_only,
+            inputs.about(np.concatenate(parts[:TEST])),
         ),
         {
             name: other
@@ -204,7 +226,7 @@ def _parts(
     *rngs, holding_rng = np.random.default_rng(seed).spawn(4)
     splits = listing.splits()
     parts = [np.flatnonzero(splits == split) for split in range(len(listing.split_names))]
-    if not len(parts[VALIDATION]):
+    if not len(parts[VALIDATION]) or settings.validation_from == "train":
         rows, most = parts[TRAIN], settings.validation_size
         if groups is not None:
             own = _by_appearance(groups[rows])

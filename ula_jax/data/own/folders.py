@@ -17,7 +17,7 @@ from ula_jax.data.own.roles import Roles
 from ula_jax.data.own.splits import parse_splits, split_meanings
 from ula_jax.data.sheet import keyword
 from ula_jax.data.wording import counted, some
-from ula_jax.errors import UserError
+from ula_jax.errors import UnlabelledError, UserError
 
 _LAYOUT = "Put the images of each class in a folder of their own, or list them in a CSV file."
 
@@ -81,7 +81,7 @@ def list_folder(
         sources += [folder.path] * (folder is not top)
     if not placed:
         lack = "has images but no class folders" if images else "holds no images"
-        raise UserError(
+        raise UnlabelledError(
             " ".join([f"{root} {lack}. {_LAYOUT}{table_hint(root)}", *_hidden(root, "")])
         )
     if loose := [image for image in images if image not in placed and image not in unlabelled]:

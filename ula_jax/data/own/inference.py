@@ -1,10 +1,13 @@
 """Reads data for a model that is already trained."""
 
+import contextlib
 import logging
 import posixpath
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,35 +18,80 @@ from ula_jax.data.own.arrays import ARRAY_SUFFIXES, list_embeddings
 from ula_jax.data.own.classes import code_bias, code_labels
 from ula_jax.data.own.datasets import tested
 from ula_jax.data.own.folders import images_among
-from ula_jax.data.own.inputs import SKIP_SETTING, check
+from ula_jax.data.own.inputs import Checked, check
 from ula_jax.data.own.kinds import existing, list_data
 from ula_jax.data.own.listing import SPLIT_NAMES, TEST, TRAIN, Listing, Row
 from ula_jax.data.own.names import match_names
 from ula_jax.data.own.table import list_paths
-from ula_jax.data.types import EvaluationData
+from ula_jax.data.pixels import Target
+from ula_jax.data.types import UNLABELLED, EvaluationData, Examples
 from ula_jax.data.wording import counted, printable, some
-from ula_jax.errors import UserError
+from ula_jax.errors import UnlabelledError, UserError
 
 _log = logging.getLogger(__name__)
+_READERS = 8
+
+
+class Wanted(NamedTuple):
+    """What a model takes. `shape` is (height, width, 3) or (D,)."""
+
+    shape: tuple[int, ...]
+    as_benchmarks: bool = False
+    skip_unreadable: bool = False
+
+    @property
+    def target(self) -> Target:
+        return Target(self.shape[0], self.shape[:2][-1], self.as_benchmarks)
 
 
 def read_for_evaluation(
-    data: Path,
-    class_names: Sequence[str],
-    input_shape: tuple[int, ...],
-    *,
-    columns: str = "",
-    skip_unreadable: bool = False,
-    workers: int = 8,
-    skip_option: str = SKIP_SETTING,
+    data: Path, class_names: Sequence[str], wanted: Wanted, columns: str = ""
 ) -> tuple[EvaluationData, tuple[str, ...]]:
     """The test split, or else the validation split, or else all of `data`; and the bias names.
 
-    `input_shape` is (height, width, 3) or (D,). `skip_option` is how a message tells the user to
-    ask for `skip_unreadable`. `columns` has a line ROLE=NAME for each `--column`.
+    `columns` has a line ROLE=NAME for each `--column`.
     """
-    listing = list_data(data, columns, class_names)
-    _require_fit(listing, input_shape)
+    return _labelled(list_data(data, columns, class_names), class_names, wanted)
+
+
+def read_field(
+    data: Path, class_names: Sequence[str], wanted: Wanted, columns: str = ""
+) -> EvaluationData:
+    """The same for data that may have no labels. It may have `columns`, which are another set's."""
+    named = "\n".join(re.findall(r"(?im)^ *(?:path|label) *=.*", columns))
+    listing = None
+    with contextlib.suppress(UserError):
+        listing = list_data(data, named, class_names) if named else None
+    with contextlib.suppress(UnlabelledError):
+        listing = listing or list_data(data, "", class_names)
+    labels = sorted({row.label for row in listing.rows}) if listing else []
+    if listing and match_names(labels, class_names):
+        return _labelled(listing, class_names, wanted)[0]
+    why = f"has none of the classes ({some(class_names)}), but {some(labels)}"
+    _log.warning(
+        "%s %s, so no accuracy can be measured on it.", data, why if labels else "has no labels"
+    )
+    inputs = _unlabelled([data], wanted, remembers=True)
+    rows, unknown = np.arange(len(inputs.facts)), np.full(len(inputs.facts), UNLABELLED, np.int32)
+    examples = Examples(inputs.take(rows, wanted.target), unknown)
+    return EvaluationData(examples, unknown, 0, about=inputs.about(rows))
+
+
+def read_for_prediction(
+    sources: Sequence[Path], wanted: Wanted
+) -> tuple[list[str], np.ndarray | LazyImages]:
+    """The names and the inputs of all that `sources` hold, one source after the other."""
+    if not sources:
+        raise UserError("There is nothing to predict. Give images, or folders of them.")
+    inputs = _unlabelled(sources, wanted, remembers=False)
+    names = [printable(row.name) for row in inputs.listing.rows]
+    return names, inputs.take(np.arange(len(names)), wanted.target)
+
+
+def _labelled(
+    listing: Listing, class_names: Sequence[str], wanted: Wanted
+) -> tuple[EvaluationData, tuple[str, ...]]:
+    _require_fit(listing, wanted.shape)
     for title, text in listing.reading:
         if text:
             _log.info("%s: %s", title, text)
@@ -56,27 +104,18 @@ def read_for_evaluation(
     bias_names = code_bias(listing).names
     outside_test = list({row.label for row in listing.rows if row.split < TEST})
     listing = listing.take(np.flatnonzero(splits == last))
-    listing = listing.warn(*_unknown_classes(listing, class_names, outside_test))
-    listing, inputs = _checked(listing, input_shape, skip_unreadable, workers, skip_option)
-    classes = code_labels([row.label for row in listing.rows], class_names)
-    rows = np.arange(len(inputs))
-    return tested(listing, inputs, classes, code_bias(listing, bias_names), rows), bias_names
+    inputs = _checked(
+        listing.warn(*_unknown_classes(listing, class_names, outside_test)), wanted, True
+    )
+    classes = code_labels([row.label for row in inputs.listing.rows], class_names)
+    bias, rows = code_bias(inputs.listing, bias_names), np.arange(len(inputs.facts))
+    return tested(inputs, wanted.target, classes, bias, rows), bias_names
 
 
-def read_for_prediction(
-    sources: Sequence[Path],
-    input_shape: tuple[int, ...],
-    *,
-    skip_unreadable: bool = False,
-    workers: int = 8,
-    skip_option: str = SKIP_SETTING,
-) -> tuple[list[str], np.ndarray | LazyImages]:
-    """The names and the inputs of all that `sources` hold, one source after the other."""
-    if not sources:
-        raise UserError("There is nothing to predict. Give images, or folders of them.")
+def _unlabelled(sources: Sequence[Path], wanted: Wanted, remembers: bool) -> Checked:
     listings = [_list_source(existing(source), len(sources) > 1) for source in sources]
     for listing in listings:
-        _require_fit(listing, input_shape)
+        _require_fit(listing, wanted.shape)
     rows = [row for listing in listings for row in listing.rows]
     origin = some([listing.origin for listing in listings], 3)
     if not rows:
@@ -86,8 +125,7 @@ def read_for_prediction(
     joined = Listing(
         origin, rows, np.concatenate(arrays) if arrays else Path.cwd(), warnings=warnings
     )
-    joined, inputs = _checked(joined, input_shape, skip_unreadable, workers, skip_option)
-    return [printable(row.name) for row in joined.rows], inputs
+    return _checked(joined, wanted, remembers)
 
 
 def _unknown_classes(
@@ -147,10 +185,8 @@ def _require_fit(listing: Listing, input_shape: tuple[int, ...]) -> None:
         )
 
 
-def _checked(
-    listing: Listing, shape: tuple[int, ...], skip_unreadable: bool, workers: int, skip_option: str
-) -> tuple[Listing, np.ndarray | LazyImages]:
-    inputs = check(listing, skip_unreadable, workers, skip_option)
+def _checked(listing: Listing, wanted: Wanted, remembers: bool) -> Checked:
+    inputs = check(listing, wanted.target, wanted.skip_unreadable, _READERS, remembers)
     for warning in inputs.listing.warnings:
         _log.warning("%s", warning)
-    return inputs.listing, inputs.take(np.arange(len(inputs.facts)), shape)
+    return inputs

@@ -20,6 +20,7 @@ class Row(NamedTuple):
     bias: str = ""
     line: int = 0
     group: str = ""
+    others: tuple[str, ...] = ()  # The cells of a table that have no role.
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Listing:
         reading: how the data was read, as titles with texts. An empty text is not shown.
         other_tests: the names of the splits that come after `TEST`.
         notes: what has to stand beside any figure by group.
+        other_headings: those of each row's `others`.
     """
 
     origin: str
@@ -45,6 +47,7 @@ class Listing:
     reading: tuple[tuple[str, str], ...] = ()
     other_tests: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    other_headings: tuple[str, ...] = ()
 
     @property
     def noun(self) -> str:

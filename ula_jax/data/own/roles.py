@@ -13,7 +13,7 @@ from ula_jax.data.own.names import split_within, words_of
 from ula_jax.data.own.splits import flagged_split, truth_of
 from ula_jax.data.sheet import keyword
 from ula_jax.data.wording import some
-from ula_jax.errors import UserError
+from ula_jax.errors import UnlabelledError, UserError
 
 Roles = Mapping[str, Sequence[str]]  # The names that the user gave. None at all rules a role out.
 
@@ -34,9 +34,13 @@ _GROUP_LIKE = re.compile(
     r"(group|patient|subject|lesion|case|study|series|person|participant|user|driver|individual"
     r"|identity|video|clip|seq|sequence|session|slide|scan|site|hospital|camera|location)s?(id)?"
 )
+_PREDICTION_LIKE = re.compile(r"pred(s|icted|ictions?)?")
+_OUTCOME_LIKE = re.compile(
+    r"labels?|class(es|name)?|category|target|confidence|probs?|probability|logits?"
+)
 
 
-class UndecidedError(UserError):
+class UndecidedError(UnlabelledError):
     """A table does not say which are the images or the classes. Folders beside it might."""
 
 
@@ -137,7 +141,12 @@ def unused_warnings(
     for at in unused:
         heading, words = table.headings[at], words_of(table.headings[at])
         flag = _quoted(heading)
-        if "split" not in given and (
+        if any(map(_PREDICTION_LIKE.fullmatch, words)):
+            warnings.append(
+                f"The column {heading!r} is not used. To audit the model that made it, pass this "
+                "table to `ula audit` as --predictions too."
+            )
+        elif "split" not in given and (
             any(map(_SPLIT_LIKE.fullmatch, words)) or _could_be_split(heading, table.cells[at])
         ):
             warnings.append(
@@ -150,6 +159,12 @@ def unused_warnings(
                 f"values on one side of a drawn split, pass --column group={flag}."
             )
     return warnings
+
+
+def may_name_a_cue(heading: str) -> bool:
+    """Not a column that restates the label, or a model's guess at it."""
+    words = words_of(heading)
+    return not any(_OUTCOME_LIKE.fullmatch(w) or _PREDICTION_LIKE.fullmatch(w) for w in words)
 
 
 def hot_labels(table: Columns, columns: Sequence[int]) -> list[str]:

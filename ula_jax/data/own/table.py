@@ -22,6 +22,7 @@ from ula_jax.data.own.roles import (
     UndecidedError,
     assign_roles,
     hot_labels,
+    may_name_a_cue,
     path_column,
     unused_warnings,
 )
@@ -29,6 +30,8 @@ from ula_jax.data.own.splits import parse_splits, split_words
 from ula_jax.data.sheet import keyword
 from ula_jax.data.wording import counted, some
 from ula_jax.errors import UserError
+
+_MOST_OTHER_COLUMNS = 200
 
 
 class ImageTable(NamedTuple):
@@ -123,13 +126,17 @@ def list_tables(
         words = [word or "train" for word in words]
     splits, other_tests = parse_splits([words[at] for at in kept], lambda at: where(kept[at]))
     groups = cells("group")
-    rows = [
-        Row(names[at], labels[at], split, "", table.lines[at], groups[at])
-        for at, split in zip(kept, splits, strict=True)
-    ]
     unused = [
         at for at in range(len(table.cells)) if not any(at in used for used in roles.values())
     ]
+    others = [at for at in unused if may_name_a_cue(table.headings[at])][:_MOST_OTHER_COLUMNS]
+    rows = [
+        Row(
+            names[at], labels[at], split, "", table.lines[at], groups[at],
+            tuple(table.cells[column][at] for column in others),
+        )
+        for at, split in zip(kept, splits, strict=True)
+    ]  # fmt: skip
     warnings += unused_warnings(table, unused, given, is_grouped=bool(roles["group"]))
     listing = Listing(
         str(data),
@@ -139,6 +146,7 @@ def list_tables(
         warnings=(*(warning for one in tables for warning in one.columns.warnings), *warnings),
         reading=_reading(tables, root, table, roles, unused, split_source),
         other_tests=other_tests,
+        other_headings=tuple(table.headings[at] for at in others),
     )
     biases = {table.headings[at]: [table.cells[at][row] for row in kept] for at in roles["bias"]}
     return _sorted(with_bias(listing, biases))

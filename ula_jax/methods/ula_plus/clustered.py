@@ -60,7 +60,7 @@ def _check(settings: Settings) -> None:
     check_shared(settings)
     if settings.plus.overrules_the_finder:
         raise UserError(
-            "--correct and --use-tags are for the finder. Leave out plus.proxy=clusters."
+            "--correct, --use-tags and --ignore are for the finder. Leave out plus.proxy=clusters."
         )
     if settings.finetune.freeze_backbone:
         raise UserError(

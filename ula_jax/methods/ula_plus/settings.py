@@ -20,11 +20,12 @@ class PlusSettings:
     shift: Annotated[float, between(0, 0.5)] = 0.07
     correct: Annotated[str, one_of(*CORRECTIONS)] = "auto"
     use_tags: bool = False
+    ignore: str = ""
     recipe: Annotated[int, between(0, 2)] = 0
 
     @property
     def overrules_the_finder(self) -> bool:
-        return self.use_tags or self.correct != "auto"
+        return self.use_tags or bool(self.ignore) or self.correct != "auto"
 
 
 def check_shared(settings: Settings) -> None:
@@ -34,9 +35,14 @@ def check_shared(settings: Settings) -> None:
             "features."
         )
     if settings.plus.recipe == 1 and settings.plus.overrules_the_finder:
-        raise UserError("plus.recipe=1 has neither --correct nor --use-tags. Leave one side out.")
-    if settings.plus.use_tags and settings.plus.correct == "never":
-        raise UserError("--use-tags corrects for the tagged cue, so leave out --correct=never.")
+        raise UserError(
+            "plus.recipe=1 has no --correct, --use-tags or --ignore. Leave one side out."
+        )
+    asked = {"--use-tags": settings.plus.use_tags, "--ignore": settings.plus.ignore}
+    if all(asked.values()):
+        raise UserError("--use-tags and --ignore each name the cue. Leave one of them out.")
+    if settings.plus.correct == "never" and (flags := [flag for flag in asked if asked[flag]]):
+        raise UserError(f"{flags[0]} corrects for the cue it names, so leave out --correct=never.")
 
 
 form = partial(

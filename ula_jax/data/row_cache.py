@@ -1,11 +1,11 @@
-"""Keeps each image's features under the hash of its file, so no image is computed twice.
+"""Keeps what was computed of each image under the hash of its file, so nothing is computed twice.
 
 A new seed, a moved folder, added images and a run that was stopped all find what is there.
 """
 
 import contextlib
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -15,38 +15,43 @@ from ula_jax.errors import UserError
 _SECONDS_TO_WAIT = 60  # For another run's write.
 
 
-class FeatureCache:
+class RowCache:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
+
+    def get(self, digest: bytes) -> bytes | None:
+        query = self._database.execute("SELECT row FROM features WHERE digest = ?", [digest])
+        return found[0] if (found := query.fetchone()) else None
+
+    def put(self, rows: Iterable[tuple[bytes, bytes]]) -> None:
+        with self._database:
+            self._database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", rows)
 
     def read(self, digests: Sequence[bytes], features: np.ndarray) -> np.ndarray:
         """Fills the rows of `features` that are known, and returns the numbers of the others."""
         missing = []
         for row, digest in enumerate(digests):
-            query = self._database.execute("SELECT row FROM features WHERE digest = ?", [digest])
-            if found := query.fetchone():
-                features[row] = np.frombuffer(found[0], "<f4")
+            if found := self.get(digest):
+                features[row] = np.frombuffer(found, "<f4")
             else:
                 missing.append(row)
         return np.array(missing, np.int64)
 
     def write(self, digests: Sequence[bytes], features: np.ndarray) -> None:
-        rows = zip(digests, map(bytes, features.astype("<f4", order="C")), strict=True)
-        with self._database:
-            self._database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", rows)
+        self.put(zip(digests, map(bytes, features.astype("<f4", order="C")), strict=True))
 
 
 @contextlib.contextmanager
-def feature_cache(extractor: str) -> Iterator[FeatureCache]:
-    """`extractor` is a hash of all that the features depend on, besides the image."""
-    path = cache_root() / f"features-{extractor}.sqlite"
+def row_cache(name: str) -> Iterator[RowCache]:
+    """`name` has to change with all that a row depends on, besides the image."""
+    path = cache_root() / f"{name}.sqlite"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.closing(sqlite3.connect(path, _SECONDS_TO_WAIT)) as database:
             database.execute(
                 "CREATE TABLE IF NOT EXISTS features (digest BLOB PRIMARY KEY, row BLOB)"
             )
-            yield FeatureCache(database)
+            yield RowCache(database)
     except (OSError, sqlite3.Error) as error:
         raise UserError(
             f"The cache {path} cannot be used: {error}. Delete it if it is damaged, or set "
