@@ -61,9 +61,9 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--data", type=str.lower, help="the data set, if there is a choice")
     parser.add_argument(
         "--scale",
-        choices=("small", "frozen", "paper"),
+        choices=("small", "frozen", "tuned", "long", "paper"),
         default="small",
-        help="for two CPU cores, a head on DINOv2, or the paper's",
+        help="the variant of the config (default: small, for two CPU cores)",
     )
     parser.add_argument(
         "--seeds", help="a count, or a list (default: 3; 5 for defaults and at paper scale)"

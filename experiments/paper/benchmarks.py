@@ -1,4 +1,4 @@
-"""Waterbirds, CelebA and corrupted CIFAR-10, with each method under its own selection rule."""
+"""The benchmarks at any scale, with each method under its own selection rule."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from ula_jax.selection import main_rule
 
 Fields = Mapping[str, Any]
 _METHODS = ("ula_plus", "ula", "xrm", "jtt", "erm", "sla", "group_dro", "dfr")
-_TRIALS = {"small": 8, "frozen": 16, "paper": 64}
+_TRIALS = {"small": 8, "frozen": 16, "tuned": 0, "long": 0, "paper": 64}
 _AS_SHIPPED: Fields = {}
 _DRAWN = {"data.validation_from": "train"}
 _WARPS = {
@@ -39,6 +39,7 @@ _COLUMNS = {
         Column("worst group, validation drawn from training", "worst", _DRAWN, _DRAWN),
     ],
     "celeba": [Column("worst group", "worst"), Column("i.i.d.", "iid")],
+    "cmnist": [Column(share, "balanced", fields, RATIOS["1%"]) for share, fields in RATIOS.items()],
     "ccifar10": [
         *(Column(share, "balanced", RATIOS[share], RATIOS["5%"]) for share in ("1%", "5%")),
         Column("no bias", "balanced", {"data.conflict_ratio": 0.9}, RATIOS["5%"]),
