@@ -58,3 +58,15 @@ def _write_images(
     for row, (split, picture) in enumerate(zip(np.repeat(range(3), sizes), cycle(pictures))):
         (folder / f"{row:06}.jpg").write_bytes(picture)
         yield f"{row:06}.jpg", int(split), row % 2, row // 2 % 2
+
+
+def write_photos(folder: Path, count: int, size: tuple[int, int], seed: int = 0) -> list[Path]:
+    """Smooth noise with a grain, so that the files are as large as photographs of that `size`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    rng, paths = np.random.default_rng(seed), [folder / f"{row:05}.jpg" for row in range(count)]
+    grain = rng.normal(0, 8, (*size[::-1], 1)).astype(np.int16)
+    for path in paths:
+        smooth = Image.fromarray(rng.integers(256, size=(12, 16, 3), dtype=np.uint8))
+        pixels = np.asarray(smooth.resize(size)) + grain
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path, quality=90)
+    return paths

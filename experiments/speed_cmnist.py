@@ -9,6 +9,7 @@ from experiments.speed import batch_size, compare, on_accelerator, results_file
 from ula_jax.config import Settings, load_config, settings_from
 from ula_jax.data.sources import load_dataset
 from ula_jax.data.types import Examples
+from ula_jax.training.hardware import keep_freed_memory
 
 _TRIAL_STEPS = {"moco": 8, "finetune": 80, "finetune_tensors": 80}
 
@@ -33,6 +34,7 @@ def first_examples(task: str, settings: Settings, steps: int | None) -> Examples
 
 
 def main() -> None:
+    keep_freed_memory()  # As the commands do.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=_TRIAL_STEPS, default=list(_TRIAL_STEPS))
     parser.add_argument("--rounds", type=int, default=5)

@@ -1,177 +1,143 @@
-"""Times feature extraction from JPEG files beside timm and transformers. Needs the `peers` extra.
+"""Times the way from JPEG files to features, beside timm, ONNX Runtime and OpenVINO.
 
-There are photographs, shrunk to 224 px, and 32 px images, enlarged to 128 px as `ula train` does.
-Both sides decode and resize the same files. Ours starts each round with an empty cache, fills it,
-and also summarises the early layers. PyTorch gets the best of several layouts, batch sizes and
-loaders. The two take turns, and times are warm: compilation is given apart.
+It needs the `peers` and `onnx` extras, `pip install openvino`, and a C++ compiler for PyTorch's.
+All sides decode and resize the same files, and take turns. Ours starts each round with empty
+caches. It also checks and measures each image, summarises the early layers and fills its caches.
 """
 
 import argparse
+import contextlib
 import multiprocessing
 import os
+import re
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import numpy as np
-from PIL import Image
 
+from experiments import feature_peers
 from experiments.common import RESULTS, machine, save, usable_cores
-from experiments.speed import seconds
-from ula_jax.config.settings import DataSettings, ModelSettings
-from ula_jax.data.own import Wanted, read_for_prediction
+from experiments.made_up import write_photos
+from experiments.speed import matrix_rate, seconds
+from ula_jax.config.settings import ModelSettings
+from ula_jax.data.own.inputs import check
+from ula_jax.data.own.listing import Listing, Row
+from ula_jax.data.pixels import Target
 from ula_jax.data.types import AS_STORED
+from ula_jax.export.onnx import onnx_model
+from ula_jax.export.timm import timm_files
 from ula_jax.features.extract import layer_outputs
-from ula_jax.models.backbones import load_backbone, weights_source
-from ula_jax.models.normalization import PIXEL_MEAN, PIXEL_STD
+from ula_jax.models import Classifier
+from ula_jax.models.backbones import Backbone, computing_in, load_backbone
+from ula_jax.models.forward import Weights
 from ula_jax.training.feed import Streamed
+from ula_jax.training.hardware import keep_freed_memory
 
-# The images in a round, for each side in pixels: two or three seconds' worth on two cores.
-_IMAGES = {
-    "resnet18": {128: 256, 224: 128},
-    "resnet50": {128: 128, 224: 64},
-    "dinov2_small": {128: 96, 224: 32},
-}
-_STORED_SIZE = {128: (32, 32), 224: (500, 375)}  # As in CIFAR-10, and as is typical of ImageNet.
-_peer_round: Callable[[], np.ndarray]  # Lives in the peer's process.
+_SIDES = {"dinov2_small": 182, "resnet50": 224}
+# The products of one image, in GFLOP, without the savings that an engine may find.
+_WORK = {"dinov2_small": 7.83, "resnet50": 8.17}
+_TRIAL_IMAGES = 16
 
 
-def write_photos(folder: Path, count: int, size: tuple[int, int]) -> list[Path]:
-    """Smooth noise with a grain, so that the files are as large as photographs."""
-    rng, paths = np.random.default_rng(0), [folder / f"{row:04}.jpg" for row in range(count)]
-    grain = rng.normal(0, 8, (*size[::-1], 1))
-    for path in paths:
-        smooth = Image.fromarray(rng.integers(256, size=(12, 16, 3), dtype=np.uint8))
-        pixels = np.asarray(smooth.resize(size)) + grain
-        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path, quality=90)
-    return paths
+def ours(backbone: Backbone, paths: list[Path], side: int, precision: str) -> np.ndarray:
+    network, target = computing_in(backbone.network, precision), Target(side, side)
+    assert backbone.weights is not None
+    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, ULA_CACHE_DIR=cache):
+        checked = check(Listing("", [Row(str(path)) for path in paths], Path()), target, False, 8)
+        inputs = Streamed(checked.take(np.arange(len(paths)), target), 8)
+        return layer_outputs(network, backbone.weights, [inputs], AS_STORED)[-1]
 
 
-def our_round(settings: ModelSettings, paths: list[Path], side: int) -> Callable[[], np.ndarray]:
-    network, weights, _ = load_backbone(settings)
-    assert weights is not None
-    inputs = Streamed(
-        read_for_prediction(paths, Wanted((side, side, 3)))[1], DataSettings().workers
+def write_export(backbone: Backbone, side: int, width: int, folder: Path) -> None:
+    """With a head that changes nothing. ONNX Runtime and OpenVINO pay 0.1% at most for that."""
+    head = {"kernel": np.eye(width, dtype=np.float32), "bias": np.zeros(width, np.float32)}
+    assert backbone.weights is not None
+    weights = Weights({"head": head}).with_part("backbone", backbone.weights)
+    given = (
+        Classifier(backbone.network, width),
+        weights,
+        list(map(str, range(width))),
+        (side, side, 3),
     )
-
-    def extract() -> np.ndarray:
-        with (
-            tempfile.TemporaryDirectory() as cache,
-            mock.patch.dict(os.environ, ULA_CACHE_DIR=cache),
-        ):
-            return layer_outputs(network, weights, [inputs], AS_STORED)[-1]
-
-    return extract
+    files = (timm_files(*given) or {}) | {"model.onnx": onnx_model(*given, AS_STORED)}
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
 
 
-def _torch_round(
-    model: Any, paths: list[Path], side: int, channels_last: bool, batch_size: int, workers: int
-) -> Callable[[], np.ndarray]:
-    import torch
-    from torchvision import transforms
+def compare(name: str, paths: list[Path], rounds: int, with_bfloat16: bool) -> list[dict[str, Any]]:
+    side, few, folder = _SIDES[name], paths[:_TRIAL_IMAGES], paths[0].parent
+    backbone = load_backbone(ModelSettings(backbone=name, width=64, weights="auto"))
+    timers: dict[str, Callable[[], float]] = {}
+    rows: dict[str, dict[str, Any]] = {}
+    for who, precision in [("ours", "float32"), ("ours, bfloat16", "bfloat16")][
+        : 1 + with_bfloat16
+    ]:
+        first, warm = (seconds(partial(ours, backbone, few, side, precision)) for _ in range(2))
+        rows[who] = {"start_seconds": round(first - warm, 1)}
+        timers[who] = partial(seconds, partial(ours, backbone, paths, side, precision))
+    expected = ours(backbone, few, side, "float32")
+    write_export(backbone, side, expected.shape[1], folder)
 
-    transform = transforms.Compose(
-        [
-            Image.open,
-            transforms.Resize((side, side), transforms.InterpolationMode.BICUBIC),
-            transforms.ToTensor(),
-            transforms.Normalize(PIXEL_MEAN, PIXEL_STD),
+    with contextlib.ExitStack() as stack:
+        for who in feature_peers.peers(with_bfloat16):
+            peer = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+            task = feature_peers.Task(folder, side, usable_cores())
+            rows[who], features = peer.submit(feature_peers.prepare, who, task, few).result()
+            rows[who]["error"] = float(
+                np.linalg.norm(features - expected) / np.linalg.norm(expected)
+            )
+            assert rows[who]["error"] < (0.1 if "bfloat16" in who else 1e-3), rows[who]
+            timers[who] = partial(_time_in, peer, paths)
+        turns = [
+            (matrix_rate(), {who: time() for who, time in timers.items()}) for _ in range(rounds)
         ]
-    )
-    loader = torch.utils.data.DataLoader(
-        paths,
-        batch_size,
-        collate_fn=lambda batch: torch.stack([transform(path) for path in batch]),
-        num_workers=workers,
-        persistent_workers=workers > 0,
-        multiprocessing_context="fork" if workers else None,
-    )
-    layout = torch.channels_last if channels_last else torch.contiguous_format
-    model.to(memory_format=layout)
 
-    @torch.inference_mode()
-    def extract() -> np.ndarray:
-        outputs = (model(batch.contiguous(memory_format=layout)) for batch in loader)
-        return torch.cat([getattr(output, "pooler_output", output) for output in outputs]).numpy()
-
-    return extract
+    decoding = seconds(lambda: [feature_peers.decoded(path, side) for path in paths])
+    for who, row in rows.items():
+        row |= {
+            "backbone": name,
+            "engine": who,
+            "decoding_core_ms": round(1e3 * decoding / len(paths), 1),
+            "matrix_gflops": [round(rate / 1e9) for rate, _ in turns],
+            "ms_per_image": [round(1e3 * taken[who] / len(paths), 1) for _, taken in turns],
+            "share_of_matrix_rate": [
+                round(1e9 * _WORK[name] * len(paths) / t[who] / r, 3) for r, t in turns
+            ],
+            "our_speedup": [round(taken[who] / taken["ours"], 3) for _, taken in turns],
+        }
+        print(row, flush=True)
+    return list(rows.values())
 
 
-def _prepare_peer(source: str, paths: list[Path], side: int) -> tuple[dict[str, Any], np.ndarray]:
-    """Tries one change at a time, and keeps it if it is faster. Returns the features too."""
-    import timm
-    import torch
-    from transformers import AutoModel
-
-    torch.set_num_threads(usable_cores())
-    if source.startswith("timm/"):
-        model = timm.create_model(source.removeprefix("timm/"), pretrained=True, num_classes=0)
-    else:
-        model = AutoModel.from_pretrained(source)
-    model.eval()
-
-    def trial(choice: dict[str, Any]) -> float:
-        extract = _torch_round(model, paths[: max(16, len(paths) // 4)], side, **choice)
-        return min(seconds(extract) for _ in range(2))
-
-    best: dict[str, Any] = {"channels_last": True, "batch_size": 16, "workers": 0}
-    least = trial(best)
-    for change in ({"channels_last": False}, {"batch_size": 4}, {"workers": usable_cores()}):
-        if (taken := trial(best | change)) < least:
-            best, least = best | change, taken
-    global _peer_round
-    _peer_round = _torch_round(model, paths, side, **best)
-    return {f"peer_{name}": value for name, value in best.items()}, _peer_round()
-
-
-def _time_peer() -> float:
-    return seconds(_peer_round)
-
-
-def compare(
-    peer: ProcessPoolExecutor, backbone: str, side: int, folder: Path, rounds: int
-) -> dict[str, Any]:
-    paths = write_photos(folder, _IMAGES[backbone][side], _STORED_SIZE[side])
-    settings = ModelSettings(backbone=backbone, width=64, weights="auto")
-    choice, expected = peer.submit(_prepare_peer, weights_source(settings), paths, side).result()
-    ours = our_round(settings, paths, side)
-    first = seconds(lambda: np.testing.assert_allclose(ours(), expected, atol=1e-3))
-    timings = [(seconds(ours), peer.submit(_time_peer).result()) for _ in range(rounds)]
-    our_seconds, peer_seconds = np.array(timings).T
-    figures = {
-        "our_ms_per_image": 1e3 * our_seconds / len(paths),
-        "peer_ms_per_image": 1e3 * peer_seconds / len(paths),
-        "speedup": peer_seconds / our_seconds,
-    }
-    row = {"compile_seconds": round(first - float(np.median(our_seconds)), 1), **choice}
-    print(f"{backbone} at {side} px, {rounds} rounds of {len(paths)} images, {row}")
-    for name, values in figures.items():
-        print(f"  {name}: {np.median(values):.2f} ({values.min():.2f} to {values.max():.2f})")
-    rounded = {name: values.round(3).tolist() for name, values in figures.items()}
-    return {"backbone": backbone, "side": side, "images": len(paths), **row, **rounded}
+def _time_in(peer: ProcessPoolExecutor, paths: list[Path]) -> float:
+    return peer.submit(feature_peers.seconds, paths).result()
 
 
 def main() -> None:
+    keep_freed_memory()  # As the commands do.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=4)
-    parser.add_argument("--backbones", nargs="+", choices=list(_IMAGES), default=list(_IMAGES))
+    parser.add_argument("--images", type=int, default=64, help="in a round; a multiple of 16")
+    parser.add_argument("--backbones", nargs="+", choices=list(_SIDES), default=list(_SIDES))
     parser.add_argument("--out", type=Path, default=RESULTS / "speed_features.jsonl")
-    arguments = parser.parse_args()
-
-    # A fresh process, since the loader's workers must not be forked from one that runs JAX.
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as peer,
-    ):
+    given = parser.parse_args()
+    cpuinfo = Path("/proc/cpuinfo")
+    flags = set(
+        re.findall(r"\b(avx2|avx512f|\w*bf16)\b", cpuinfo.read_text() if cpuinfo.exists() else "")
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        paths = write_photos(Path(folder), given.images, (500, 375))
+        is_quick = any("bf16" in flag for flag in flags)
         rows = [
-            compare(peer, name, side, Path(folder), arguments.rounds)
-            for name in arguments.backbones
-            for side in _IMAGES[name]
+            row for name in given.backbones for row in compare(name, paths, given.rounds, is_quick)
         ]
-    save(arguments.out, machine("torch", "timm", "transformers", "pillow"), rows)
+    header = machine("torch", "timm", "onnxruntime", "openvino", "pillow")
+    save(given.out, header | {"instructions": sorted(flags), "images": given.images}, rows)
 
 
 if __name__ == "__main__":

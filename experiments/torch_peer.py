@@ -66,12 +66,12 @@ def _autocast(device: str | None) -> torch.autocast:
 
 
 def backbone(settings: Settings, device: str | None = None) -> nn.Module:
-    """The MLP, or timm's ResNet-18 in the channels-last layout, which is the faster."""
-    if settings.model.backbone == "resnet18":
+    """The MLP, or timm's ResNet in the channels-last layout, which is the faster."""
+    if settings.model.backbone != "mlp":
         # The stem keeps 64 channels, so only the usual width of 64 gives exactly our network.
         widths = [settings.model.width * 2**stage for stage in range(4)]
         network = timm.create_model(
-            "resnet18", num_classes=0, zero_init_last=False, channels=widths
+            settings.model.backbone, num_classes=0, zero_init_last=False, channels=widths
         )
         if settings.model.stem == "cifar":
             network.conv1, network.maxpool = nn.Conv2d(3, 64, 3, 1, 2, bias=False), nn.Identity()
@@ -86,7 +86,7 @@ def backbone(settings: Settings, device: str | None = None) -> nn.Module:
 
 
 def feature_count(settings: Settings) -> int:
-    return settings.model.width * (8 if settings.model.backbone == "resnet18" else 1)
+    return settings.model.width * {"mlp": 1, "resnet18": 8, "resnet50": 32}[settings.model.backbone]
 
 
 class MoCo:

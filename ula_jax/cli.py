@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import importlib
 import logging
 import os
 import re
@@ -20,7 +21,7 @@ from ula_jax.config.parsing import SEARCH, pinned
 from ula_jax.config.ranges import parse_seeds
 from ula_jax.errors import Preempted, UserError
 from ula_jax.storage.places import place
-from ula_jax.training.hardware import keep_compiled_programs
+from ula_jax.training.hardware import keep_compiled_programs, keep_freed_memory
 from ula_jax.training.hosts import is_about_a_lost_host
 
 _OVERRIDE = "--config."
@@ -185,6 +186,7 @@ def _execute(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int
             others = _one_column_each(others)
             arguments, unknown = parser.parse_known_args(others)
             keep_compiled_programs()
+            keep_freed_memory()
             if arguments.command in ("check", "train", "audit", "sweep"):
                 _run_config(arguments, overrides, unknown)
             else:
@@ -282,11 +284,11 @@ def _run_config(
                 print(f"{SEARCH}{name} = {text!r}")
         return
 
-    from ula_jax import commands  # Which takes seconds to load, and help should not wait for it.
+    from ula_jax.commands import on_data  # It takes seconds to load, which help does not wait for.
     from ula_jax.runs.preflight import warn_of_idle_fields
 
     warn_of_idle_fields(settings, overrides)
-    getattr(commands, arguments.command)(config, **options)
+    getattr(on_data, arguments.command)(config, **options)
 
 
 def _ranges(command: str, overrides: dict[str, str]) -> dict[str, str]:
@@ -301,10 +303,9 @@ def _use_run(arguments: argparse.Namespace, overrides: dict[str, str], unknown: 
     if strays := [*unknown, *(_OVERRIDE + name for name in overrides)]:
         raise UserError(f"Unknown argument {strays[0]}. See `ula {arguments.command} --help`.")
 
-    from ula_jax import commands
-
     options = vars(arguments)
-    getattr(commands, options.pop("command"))(**options)
+    module = "predict" if (command := options.pop("command")) == "predict" else "on_run"
+    getattr(importlib.import_module(f"ula_jax.commands.{module}"), command)(**options)
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ import json
 import re
 import shutil
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -120,9 +121,10 @@ def cleanlab(name: str, seed: int, folder: Path) -> Row:
 
     files, drawn = _drawn(name, seed)
     views, true = default_views([files[row] for row in drawn.train]), drawn.labels[drawn.train]
-    labels, features = spoilt(true, 0.05, np.random.default_rng(seed)), scale(views[-1])
+    labels = spoilt(true, 0.05, np.random.default_rng(seed))
     tuned = LogisticRegressionCV(Cs=[1e-4, 1e-3, 1e-2, 1e-1], cv=3, scoring="neg_log_loss")
-    chances = cross_val_predict(tuned, features, labels, cv=5, method="predict_proba")
+    with warnings.catch_warnings(action="ignore"):  # Of defaults that are about to change.
+        chances = cross_val_predict(tuned, scale(views[-1]), labels, cv=5, method="predict_proba")
     found = find(views, labels.astype(np.int32), int(labels.max()) + 1, seed)
     # A conflicting example is one of a class's rarer groups.
     cue, is_wrong = drawn.cue[drawn.train], labels != true

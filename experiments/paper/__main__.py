@@ -26,7 +26,7 @@ from ula_jax.cli import split_overrides
 from ula_jax.config.ranges import parse_seeds
 from ula_jax.errors import UserError
 from ula_jax.methods import METHODS
-from ula_jax.training.hardware import keep_compiled_programs
+from ula_jax.training.hardware import keep_compiled_programs, keep_freed_memory
 
 _PRETRAINED = ("cmnist", "ccifar10", "smpi3d", "celeba", "smnist")
 # What makes each, and the sets that it can be made on. The first is the default.
@@ -106,6 +106,7 @@ def main(argv: Sequence[str]) -> None:
         if given.name.startswith("figure"):
             figure_class()
         keep_compiled_programs()
+        keep_freed_memory()
         table = make(bench)
     except UserError as error:
         parser.exit(2, f"error: {error}\n")

@@ -19,7 +19,7 @@ def write_photos(root, per_class, agreement, seed=0, dark=None):
         for index in range(per_class):
             scene = label if index < agreement * per_class else 1 - label
             pixels = rng.normal(120, 3, (SIDE, SIDE, 3)) + rng.normal(0, 4, 3)
-            pixels[..., 1] += 16 * label
+            pixels[..., 1] += 12 * label
             pixels[..., (2, 0)[scene]] += 70
             pixels *= 0.4 if name == dark else 1
             place = ("lake", "sand")[scene]

@@ -41,6 +41,7 @@ def inputs_for(run: Run, weights: Weights, epoch: int | None) -> Inputs:
             views = layers()
             with run.timing("phrases"):
                 options["tags"] = run.ignored.tags(views, run.settings.seed)
+            options["tags_are_guesses"] = bool(run.ignored.phrases)
         return _kept_finding(run, functools.partial(_find, run, layers(), **options))
 
     return Inputs(run.settings, data, network, weights, run.trainer.run, layers, finding)

@@ -103,6 +103,7 @@ def find(
     *,
     groups: np.ndarray | None = None,
     tags: np.ndarray | None = None,
+    tags_are_guesses: bool = False,
     correct: str = "auto",
 ) -> Finding:
     """Looks for a shortcut, and fits a head past it.
@@ -114,15 +115,23 @@ def find(
         seed: fixes the folds and the batches.
         groups: [N] numbers. Examples with the same one stay in one fold.
         tags: [N] known values of the cue, and -1 for the rest. They replace the search for it.
+        tags_are_guesses: whether a model gave them, so that some are wrong.
         correct: "auto" goes by the evidence; "always" and "never" overrule it.
     """
     is_outlier = rows.outliers(layers[-1], labels)
     if not is_outlier.any():
-        return _find(layers, labels, classes, seed, groups, tags, correct)
+        return _find(layers, labels, classes, seed, groups, tags, tags_are_guesses, correct)
     kept = np.flatnonzero(~is_outlier)
     groups, tags = (None if each is None else each[kept] for each in (groups, tags))
     found = _find(
-        [each[kept] for each in layers], labels[kept], classes, seed, groups, tags, correct
+        [each[kept] for each in layers],
+        labels[kept],
+        classes,
+        seed,
+        groups,
+        tags,
+        tags_are_guesses,
+        correct,
     )
     return _with_outliers(found, is_outlier, labels)
 
@@ -134,6 +143,7 @@ def _find(
     seed: int,
     groups: np.ndarray | None,
     tags: np.ndarray | None,
+    tags_are_guesses: bool,
     correct: str,
 ) -> Finding:
     rng = np.random.default_rng(seed)
@@ -146,7 +156,10 @@ def _find(
     found = candidates(views, examples, usual.predictions == labels, rng)
     proxy = best_of(found)
     layer, logits, bias = proxy.layer, calibrated(proxy.logits, labels), values_of(proxy)
-    if tagging := None if tags is None else spread(views, tags, labels, examples.units, rng):
+    tagging = (
+        None if tags is None else spread(views, tags, labels, examples.units, rng, tags_are_guesses)
+    )
+    if tagging:
         layer, bias = tagging.layer, tagging.values
         logits = log_prior(labels, bias, examples.weights, (classes, bias.max() + 1)).T[bias]
     wanted = 1.0 if tagging or correct == "always" else proxy.strength

@@ -8,7 +8,7 @@ its side.
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize, minimize_scalar
+import scipy  # It loads `optimize` on first use, which a prediction does not wait for.
 from scipy.special import expit, log_softmax, softmax
 
 _MOST_CELLS = 400_000  # Examples times classes, for fitting a few numbers.
@@ -35,7 +35,9 @@ def calibrated(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         chances = log_softmax(logits[rows] * np.exp(log_scale), axis=1)
         return -chances[np.arange(len(rows)), labels[rows]].mean()
 
-    best = minimize_scalar(loss, bounds=(-4, 4), method="bounded", options={"xatol": 0.02})
+    best = scipy.optimize.minimize_scalar(
+        loss, bounds=(-4, 4), method="bounded", options={"xatol": 0.02}
+    )
     return logits * np.float32(np.exp(best.x))
 
 
@@ -78,7 +80,7 @@ def estimate(
 
     def fitted(most_log_odds: float) -> Any:
         bounds = [(-8, most_log_odds), (0, 20), (0, 3), *[(-5, 5)] * classes]
-        return minimize(
+        return scipy.optimize.minimize(
             loss, first, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 40}
         )
 

@@ -10,6 +10,7 @@ from ula_jax.shortcuts.heads import scaling_of
 from ula_jax.shortcuts.proxies import DIRECTIONS, View, discriminant, held_out_guesses, principal
 from ula_jax.shortcuts.rows import folds_of
 
+_SOUND = 0.95
 _SHRINKAGES, _ROUNDS, _FOLDS = (0.03, 0.003), 3, 6
 
 
@@ -58,8 +59,13 @@ def spread(
     labels: np.ndarray,
     units: np.ndarray,
     rng: np.random.Generator,
+    are_guesses: bool = False,
 ) -> Spread:
-    """`tags` is -1 where unknown. The view that predicts the known ones best predicts the rest."""
+    """`tags` is -1 where unknown. The view that predicts the known ones best predicts the rest.
+
+    If they `are_guesses`, which lean towards the class, the view overrules them too, unless it
+    agrees with nearly all.
+    """
     known, width = np.flatnonzero(tags >= 0), int(tags.max()) + 1
     given, folds = tags[known], folds_of(tags[known], units[known], _FOLDS, rng)
     # Tags that go against their class are few, and are all that tells the cue from the class.
@@ -82,4 +88,7 @@ def spread(
         kernel, bias = discriminant(*taught, width, shrinkage if not step else _SHRINKAGES[-1], 0)
         values = np.where(tags >= 0, tags, (points @ kernel + bias).argmax(axis=1))
         taught = points, values, 1 / np.bincount(values)[values]
+    if are_guesses and best < _SOUND:
+        kernel, bias = discriminant(*taught, width, _SHRINKAGES[-1], _ROUNDS)
+        values = (points @ kernel + bias).argmax(axis=1)
     return Spread(views[view].layer, len(known), values.astype(np.int32), best)

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
 from ula_jax.errors import UserError
 from ula_jax.models.forward import Weights
@@ -34,6 +33,8 @@ class Midway(NamedTuple):
 
 class Checkpoints:
     def __init__(self, folder: places.Place) -> None:
+        import orbax.checkpoint as ocp  # Slow to import, and a frozen backbone never needs it.
+
         self._folder = folder
         alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
         handlers = ocp.handlers.create_default_handler_registry(
@@ -64,6 +65,8 @@ class Checkpoints:
         *,
         resumable: bool = True,
     ) -> None:
+        import orbax.checkpoint as ocp
+
         log: dict[str, Any] = {"epochs": history} | ({} if resumable else {"resumable": False})
         log |= {"midway": midway._asdict()} if midway else {}
         items = ocp.args.Composite(
@@ -81,6 +84,8 @@ class Checkpoints:
 
     def state(self, epoch: int, like: Any, steps: int = 0) -> Any:
         """Reads those of a state's fields that `like` has, into the host's memory."""
+        import orbax.checkpoint as ocp
+
         wanted = _fields_in_use(like)
         as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), wanted)
         with self._reading(epoch, steps) as path:
@@ -110,6 +115,8 @@ class Checkpoints:
                 places.remove(self._folder / name, SEAL)
 
     def _log(self, epoch: int, steps: int) -> dict[str, Any]:
+        import orbax.checkpoint as ocp
+
         with self._reading(epoch, steps) as path:
             items = ocp.args.Composite(history=ocp.args.JsonRestore())
             return self._orbax.restore(path, args=items).history

@@ -1,7 +1,9 @@
 """What this machine computes with."""
 
+import ctypes
 import logging
 import os
+import platform
 from pathlib import Path
 
 import jax
@@ -11,6 +13,8 @@ from ula_jax.data.cache import cache_root
 _log = logging.getLogger(__name__)
 _DEVICE_FILES = Path("/dev")
 _MOST_COMPILED_BYTES = 2**30
+_MOST_CORES_FOR_ONE_ARENA = 16
+_MALLOC_OPTIONS = {-1: -1, -4: 0, -8: 1}  # M_TRIM_THRESHOLD, M_MMAP_MAX and M_ARENA_MAX.
 
 
 def resolve_precision(precision: str) -> str:
@@ -34,6 +38,20 @@ def keep_compiled_programs() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", _own_cache())
         jax.config.update("jax_compilation_cache_max_size", _MOST_COMPILED_BYTES)
+
+
+def keep_freed_memory() -> None:
+    """On a CPU, has glibc reuse large blocks. It has to come before JAX starts its threads.
+
+    By default each step maps its temporaries afresh, and page faults take a quarter of its time.
+    This is for the whole process, so only the commands call it.
+    """
+    is_chosen = any(name.startswith("MALLOC_") for name in os.environ)
+    # Many threads would wait for each other at the one arena.
+    is_small = (os.cpu_count() or 1) <= _MOST_CORES_FOR_ONE_ARENA and not _has_gpu()
+    if platform.libc_ver()[0] == "glibc" and is_small and not is_chosen:
+        for option, value in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def stop_keeping_compiled_programs() -> None:
