@@ -44,7 +44,10 @@ def sections_of(
 
     data, *others = seen = seen_by(finding, material.pools, layers_of)
     if has_cue(finding):
-        guesses, firm = finding.proxy_logits.argmax(axis=1), firm_rows(finding, pool.labels)
+        guesses, firm = (
+            finding.proxy_logits.argmax(axis=1),
+            firm_rows(finding, finding.proxy_logits, pool.labels),
+        )
         sections["cue_properties"] = of_the_cue(pool, firm, units, guesses)
     sections["suspect_labels"] = _suspects(pool, finding, classes, album)
     sections["copies"] = _copies(pool, finding, data.layers[-1], album)

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_softmax
 
-from ula_jax.shortcuts.heads import scaling_of
-from ula_jax.shortcuts.proxies import DIRECTIONS, View, discriminant, held_out_guesses, principal
+from ula_jax.shortcuts.proxies import View, discriminant, held_out_guesses, plain_guesses
 from ula_jax.shortcuts.rows import folds_of
 
 _SOUND = 0.95
@@ -33,13 +32,7 @@ def worth_tagging(
     The first kind has the examples that contradict a cue, which a random few would lack. Each
     class has its turn, and the second kind is taken from the start of `order`.
     """
-    view, classes = layers[len(layers) // 2], int(labels.max()) + 1
-    points, even = (
-        principal(view, scaling_of(view), DIRECTIONS, rng),
-        1 / np.bincount(labels)[labels],
-    )
-    folds = folds_of(labels, np.arange(len(labels)), _FOLDS, rng)
-    logits = held_out_guesses(points, labels, even, folds, classes, _SHRINKAGES[0], 0)
+    logits = plain_guesses(layers[len(layers) // 2], labels, rng)
     fit = log_softmax(logits, axis=1)[order, labels[order]]
     odd = _in_turns(order[np.argsort(fit, kind="stable")], labels)[: count // 2]
     return np.sort(np.r_[odd, _in_turns(order[~np.isin(order, odd)], labels)[: count - len(odd)]])
