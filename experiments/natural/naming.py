@@ -37,7 +37,8 @@ from ula_jax.training.hardware import keep_compiled_programs
 Row = dict[str, Any]
 _GENDER = "a man|a woman|a boy|a girl"
 _STYLE = "painting|cartoon|sketch|drawing|clip art|comic|illustration|photograph|watercolour"
-# The phrases that count as right, which were fixed before any run. The last two sets are unseen.
+# The phrases that count as right, which were fixed before any run. The last two sets had no part
+# in the design.
 _RIGHT_WORDS = {
     "Waterbirds": "^(land|water|forest|trees|bamboo|jungle|the sea|a lake|a beach|waves)$",
     "CelebA, blond": _GENDER,

@@ -71,6 +71,9 @@ def test_words_for_the_class_are_left_out():
     best = words.ranked(likeness, words.Contrast([(b, a), (d, c)], [(c, a), (d, b)]))
     assert best[0] == (0, pytest.approx(3, abs=0.4))
     assert {1, 2}.isdisjoint(dict(best))
+    likeness[:, 3] += 20 * label
+    between = words.Contrast([(np.r_[c, d], np.r_[a, b])], are_classes=True)
+    assert words.ranked(likeness, between)[0][0] == 1
 
 
 @pytest.mark.parametrize("phrases", [1, 2])

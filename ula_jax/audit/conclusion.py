@@ -106,7 +106,7 @@ def _findings(sections: Sections, noun: str) -> Iterator[str]:
     for side in (sections["words"] or {}).get("sides", ()):
         if phrases := [word["phrase"] for word in side["words"][:_WORDS_SHOWN]]:
             what = (
-                "what points a simple model to"
+                "the cue that points to"
                 if sections["words"]["within_classes"]
                 else "what sets apart"
             )

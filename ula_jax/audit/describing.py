@@ -13,7 +13,6 @@ from ula_jax.audit.views import Seen, firm_rows
 from ula_jax.data.wording import printable
 from ula_jax.shortcuts.evidence import LEAST_MEMBERS
 from ula_jax.shortcuts.finding import Finding
-from ula_jax.shortcuts.proxies import shallowest_guesses
 from ula_jax.shortcuts.words import Contrast, ranked
 from ula_jax.training import hosts
 
@@ -35,16 +34,11 @@ class Describing:
 
     def cue(self, seen: Seen, finding: Finding, classes: Sequence[str]) -> dict[str, Any]:
         """The "words" object of audit.json, which `answer` completes."""
-        labels = seen.pool.labels
-        # A cue that is fainter than the class escapes the finder, but may sway an early layer.
-        swayed = (
-            shallowest_guesses(seen.layers, labels) if seen.cue is None else finding.proxy_logits
-        )
-        logits = finding.proxy_logits if swayed is None else swayed
-        guesses, rows = logits.argmax(axis=1), firm_rows(finding, logits, labels)
+        labels, guesses = seen.pool.labels, finding.proxy_logits.argmax(axis=1)
+        rows = firm_rows(finding, labels)
         against = rows[(guesses != labels)[rows]]
         agreeing = seen.pool.shuffled(rows[(guesses == labels)[rows]])
-        is_cue = swayed is not None and len(against) >= LEAST_MEMBERS
+        is_cue = seen.cue is not None and len(against) >= LEAST_MEMBERS
         # Without examples that contradict a cue, all that can be said is how the classes differ.
         sizes = np.bincount(np.r_[guesses[against], labels[against]] if is_cue else labels)
         chosen = [k for k in np.argsort(-sizes, kind="stable")[:_MOST_SIDES] if sizes[k]]
@@ -58,7 +52,8 @@ class Describing:
                 order = seen.pool.shuffled(np.flatnonzero(seen.counted))
                 own, rest = order[labels[order] == label], order[labels[order] != label]
                 contrast = Contrast(
-                    [(self._few(seen.pool, own, count), self._few(seen.pool, rest, count))]
+                    [(self._few(seen.pool, own, count), self._few(seen.pool, rest, count))],
+                    are_classes=True,
                 )
             self._asked.append((contrast, sides[-1]))
         return {"within_classes": is_cue, "sides": sides}
@@ -100,7 +95,9 @@ class Describing:
 
         for contrast, entry in self._asked:
             pairs = places(contrast.pairs)
-            best = ranked(likeness, Contrast(pairs, places(contrast.of_class)))[:_WORDS]
+            best = ranked(
+                likeness, contrast._replace(pairs=pairs, of_class=places(contrast.of_class))
+            )[:_WORDS]
             fitting, entry["words"] = np.concatenate([first for first, _ in pairs]), []
             for rank, (at, gap) in enumerate(best):
                 shown = rows[

@@ -46,7 +46,7 @@ def sections_of(
     if has_cue(finding):
         guesses, firm = (
             finding.proxy_logits.argmax(axis=1),
-            firm_rows(finding, finding.proxy_logits, pool.labels),
+            firm_rows(finding, pool.labels),
         )
         sections["cue_properties"] = of_the_cue(pool, firm, units, guesses)
     sections["suspect_labels"] = _suspects(pool, finding, classes, album)

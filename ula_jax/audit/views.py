@@ -58,9 +58,11 @@ def seen_by(
     return seen
 
 
-def firm_rows(finding: Finding, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def firm_rows(finding: Finding, labels: np.ndarray) -> np.ndarray:
     """Those with a sure guess and a sound label, the surest of each guess first."""
-    firm = [rows[int(_UNSURE_SHARE * len(rows)) :][::-1] for _, rows in by_guess(logits)]
+    firm = [
+        rows[int(_UNSURE_SHARE * len(rows)) :][::-1] for _, rows in by_guess(finding.proxy_logits)
+    ]
     rows = np.concatenate(firm)
     return rows[(finding.counted & (finding.noise.likelier == labels))[rows]]
 

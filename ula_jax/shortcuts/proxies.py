@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from ula_jax.shortcuts.heads import Scaling, scaling_of
 from ula_jax.shortcuts.rows import folds_of
 
-_MOST_FITTED, _TELLS_WELL = 20_000, 0.75
+_MOST_FITTED = 20_000
 DIRECTIONS, _MOST_DIRECTIONS, _EXAMPLES_PER_DIRECTION = 64, 256, 20
 _SPARE_DIRECTIONS, _POWER_STEPS = 10, 2
 _SHRINKAGE, _ROUNDS = 0.002, 8  # For `DIRECTIONS`; with more, each direction is fainter.
@@ -130,13 +130,3 @@ def plain_guesses(view: np.ndarray, labels: np.ndarray, rng: np.random.Generator
     )
     folds = folds_of(labels, np.arange(len(labels)), 6, rng)
     return held_out_guesses(points, labels, even, folds, int(labels.max()) + 1, 0.03, 0)
-
-
-def shallowest_guesses(layers: Sequence[np.ndarray], labels: np.ndarray) -> np.ndarray | None:
-    """Those of the first layer that tells the classes well, short of the last. It may see a cue."""
-    even, rng = 1 / np.bincount(labels)[labels], np.random.default_rng(0)
-    for view in layers[:-1]:
-        logits = plain_guesses(view, labels, rng)
-        if np.average(logits.argmax(axis=1) == labels, weights=even) >= _TELLS_WELL:
-            return logits
-    return None

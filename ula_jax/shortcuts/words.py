@@ -10,13 +10,19 @@ import numpy as np
 Sides = tuple[np.ndarray, np.ndarray]  # The rows that a phrase should fit, and those it should not.
 _FILLERS = frozenset(("a", "an", "the", "of", "and", "or", "with", "in", "on", "no", "not", "non"))
 _ROUNDS = 20
+# A phrase so many spreads strong, and so far ahead of the next, is the name of a class.
+_NAMES_A_CLASS, _RUNAWAY = 4.0, 1.8
 
 
 class Contrast(NamedTuple):
-    """Pairs of sides that differ in what is to be named, and pairs that differ only in class."""
+    """Pairs of sides that differ in what is to be named, and pairs that differ only in class.
+
+    Where the sides `are_classes`, nothing is held equal.
+    """
 
     pairs: Sequence[Sides]
     of_class: Sequence[Sides] = ()
+    are_classes: bool = False
 
     def rows(self) -> np.ndarray:
         return np.concatenate([side for pair in (*self.pairs, *self.of_class) for side in pair])
@@ -57,6 +63,10 @@ def ranked(likeness: np.ndarray, contrast: Contrast) -> list[tuple[int, float]]:
     relative = likeness - likeness.mean(axis=1, keepdims=True) * (likeness.shape[1] > 1)
     gaps, of_class = _gaps(relative, contrast.pairs), _gaps(relative, contrast.of_class)
     order = np.argsort(-gaps, kind="stable")
+    if contrast.are_classes and gaps[order[0]] >= max(
+        _NAMES_A_CLASS, _RUNAWAY * gaps[order[:2][-1]]
+    ):
+        order = order[1:]
     return [(int(at), float(gaps[at])) for at in order if gaps[at] > max(of_class[at], 0)]
 
 
