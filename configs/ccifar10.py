@@ -2,8 +2,8 @@
 
     python -m ula_jax.main --config=configs/ccifar10.py:small [--config.method=erm]
 
-The default has the paper's sizes, needs an accelerator, and has not been run. The paper's tuned
-rates were not published, so it takes those of the authors' example script.
+The default has the paper's sizes, needs an accelerator, and has not been run. Its rates are
+those of the authors' example script, and not the paper's tuned ones.
 
 `ccifar10:small` takes 5 to 20 minutes on two CPU cores. It has 30,000 training images at 5%,
 enlarged to 128 px, and an ImageNet ResNet-18 in place of pretraining. It fine-tunes the head alone,

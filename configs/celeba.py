@@ -2,14 +2,16 @@
 
     python -m ula_jax.main --config=configs/celeba.py [--config.data.label_attribute=Smiling]
 
-The default has the paper's sizes, and needs an accelerator. The paper's tuned rates were not
-published, so it takes those of the authors' example script.
+The default has the paper's sizes, and needs an accelerator. Its rates are those of the
+authors' example script, and not the paper's tuned ones.
 
 `celeba:small` is for two CPU cores: 16,000 training and 5,000 validation images, at 64 px, an
 ImageNet ResNet-18 in place of pretraining, and three epochs. It takes about 11 minutes.
 Its rates are untuned.
 
-Neither has been run on the real data. docs/reproduce.md says where that goes.
+`celeba:frozen` has the same images, and trains only a head, on DINOv2's cached features at 182 px.
+
+docs/results.md says what has been run, and docs/reproduce.md where the data goes.
 """
 
 from ml_collections import ConfigDict

@@ -7,10 +7,10 @@ minutes, and reaches about 88% group-balanced accuracy at the default ratio of 1
 docs/results.md has every ratio, and how these values were chosen. `cmnist:small` is the same.
 
 `cmnist:plus` is uLA+, which is more accurate, and no slower: see docs/method.md.
-`cmnist:long` is uLA+ with 40 times the epochs and stronger warps.
+`cmnist:long` is uLA+ with 15 times the epochs and stronger warps.
 
-`cmnist:paper` has the paper's sizes. Its tuned rates were not published, so it takes those of the
-authors' example script. It needs over an hour on two cores, and has not been run to its end.
+`cmnist:paper` has the paper's sizes. Its rates are those of the authors' example script, and
+not the paper's tuned ones. It needs over an hour on two cores, and has not been run to its end.
 """
 
 from ml_collections import ConfigDict
@@ -62,7 +62,7 @@ def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
     if variant == "plus":
         config.finetune.update(epochs=10, eta=1.0)
     elif variant == "long":
-        config.finetune.update(epochs=400, eta=1.0, weight_decay=0.1)
+        config.finetune.update(epochs=150, eta=1.0, weight_decay=0.1)
         config.plus.update(rotation=15.0, zoom=0.15, shift=0.09)
         config.selection.first_epoch = 0
     return as_plus(config) if variant in ("plus", "long") else config

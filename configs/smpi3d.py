@@ -2,8 +2,8 @@
 
     python -m ula_jax.main --config=configs/smpi3d.py [--config.data.colors_per_class=3]
 
-The default has the paper's sizes, and needs an accelerator. The paper's tuned rates were not
-published, so it takes those of the authors' example script.
+The default has the paper's sizes, and needs an accelerator. Its rates are those of the
+authors' example script, and not the paper's tuned ones.
 
 `smpi3d:small` is for two CPU cores: a tenth of the images, at 32 px, a network a quarter as wide,
 and a few epochs. It still pretrains, since ImageNet's weights know little of these images.

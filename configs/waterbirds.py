@@ -3,13 +3,15 @@
     python -m ula_jax.main --config=configs/waterbirds.py
 
 The default has the paper's sizes, and needs an accelerator. As in the paper, ImageNet's weights
-take the place of pretraining. The paper's tuned rate and decay were not published, so they are
+take the place of pretraining. The rate and the decay are not the paper's tuned ones, but
 those of Sagawa et al. (2020), who made the data set.
 
 `waterbirds:small` is for two CPU cores: all the images, at 96 px, an ImageNet ResNet-18, and four
 epochs of AdamW. It takes about 16 minutes. Its rates are untuned.
 
-Neither has been run on the real data. docs/reproduce.md says where that goes.
+`waterbirds:frozen` trains only a head, on DINOv2's features at 182 px, which are cached.
+
+docs/results.md says what has been run, and docs/reproduce.md where the data goes.
 """
 
 from ml_collections import ConfigDict

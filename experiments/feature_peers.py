@@ -118,7 +118,7 @@ def peers(with_bfloat16: bool) -> dict[str, tuple[Callable[..., Extract], list[d
         ),
         "OpenVINO": (_openvino, [{"size": n, "precision": "f32"} for n in (1, 4)]),
     }
-    rounded = {
+    rounded: dict[str, Any] = {
         "timm, compiled, bfloat16": (_timm, [compiled | {"dtype": "bfloat16"}]),
         "OpenVINO, bfloat16": (_openvino, [{"size": n, "precision": "bf16"} for n in (1, 4)]),
     }

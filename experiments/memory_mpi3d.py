@@ -2,6 +2,9 @@
 
     python -m experiments.memory_mpi3d
 
+It then runs the whole of `ula train --config=smpi3d` twice, for one epoch of each stage: on all the
+images with a narrow network, and with the paper's network on a few batches.
+
 The images are made up and compress very well, so the real archive takes longer to read. It needs
 3.2 GB in the temporary folder, and Linux, for the peak memory.
 """
@@ -16,10 +19,20 @@ from typing import Any
 
 import numpy as np
 
-from experiments import common
+from experiments import cold_run, common
 from experiments.made_up import MPI3D_SHAPE, write_mpi3d
 from ula_jax.config.settings import DataSettings
 from ula_jax.data.benchmarks.mpi3d import read_smpi3d
+
+_ONE_EPOCH = {f"{stage}.epochs": 1 for stage in ("pretrain", "probe", "finetune")}
+_RUNS: dict[str, dict[str, int]] = {
+    "all the images": {
+        "model.width": 2,
+        "pretrain.queue_size": 1024,
+        "pretrain.projector_width": 256,
+    },
+    "the paper's network": {f"data.{split}_size": 256 for split in ("train", "validation", "test")},
+}
 
 
 def measure(root: Path) -> dict[str, Any]:
@@ -57,6 +70,13 @@ def main() -> None:
         for cache in ("empty", "filled"):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 rows.append({"cache": cache, **pool.submit(measure, root).result()})
+            print(rows[-1])
+        os.environ["ULA_CACHE_DIR"] = os.fspath(root / "cache")
+        for name, fields in _RUNS.items():
+            flags = [
+                f"--config.{k}={v}" for k, v in (fields | _ONE_EPOCH | {"data.root": root}).items()
+            ]
+            rows.append({"run": name, **cold_run.measure("smpi3d", *flags)})
             print(rows[-1])
     header = {**common.machine("numpy"), "archive_shape": MPI3D_SHAPE}
     common.save(common.RESULTS / "memory_mpi3d.jsonl", header, rows)

@@ -35,7 +35,7 @@ _CHEAP_FEATURE_BYTES = 4 * 2048
 
 def timed(command: Sequence[object], watched: Path | None = None) -> dict[str, float]:
     """With the time until the file `watched` is there."""
-    began, first = time.perf_counter(), {}
+    began, first = time.perf_counter(), dict[str, float]()
     process = subprocess.Popen(
         list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
+import ula_jax
 from tests import support
 from tests.layouts.cifar import write_cifar10
 from tests.layouts.mpi3d import write_mpi3d
@@ -11,9 +13,12 @@ from tests.layouts.weights import write_weights
 from ula_jax import pipeline
 from ula_jax.config import load_config, settings_from
 from ula_jax.config.loading import shipped_configs
+from ula_jax.data.own import read_for_prediction
+from ula_jax.data.sources import load_dataset
 from ula_jax.errors import UserError
 from ula_jax.evaluation import iid_accuracy
-from ula_jax.models import resnet50
+from ula_jax.features import extract
+from ula_jax.models import resnet18, resnet50
 from ula_jax.report.summary import render_summary
 
 SHRUNK = {
@@ -128,3 +133,25 @@ def test_iid_accuracy_by_hand():
     accuracies, tested = np.array([[1, 0.5], [np.nan, 0.25]]), np.array([[4, 4], [0, 4]])
     assert iid_accuracy(accuracies, tested, np.array([[7, 1], [0, 2]])) == pytest.approx(0.8)
     assert iid_accuracy(accuracies, tested, np.array([[7, 1], [1, 2]])) is None
+
+
+def test_frozen_features_are_shared_and_predictions_see_the_pixels_of_training(
+    tmp_path, monkeypatch
+):
+    root, rng = write_waterbirds(tmp_path / "data"), np.random.default_rng(0)
+    for file in (files := sorted(root.rglob("*.jpg"))):
+        Image.fromarray(rng.integers(256, size=(40, 60, 3), dtype=np.uint8)).save(file)
+    weights = write_weights(tmp_path / "w.safetensors", resnet18(4, "imagenet"))
+    fields = {"model.backbone": "resnet18", "model.width": 4, "model.weights": weights}
+    fields |= {"data.root": root, "data.image_size": 16, "finetune.epochs": 1}
+    pipeline.run(
+        config := load_config("waterbirds:frozen", fields | {"method": "erm"}), tmp_path / "erm"
+    )
+    with monkeypatch.context() as patch:
+        patch.delattr(extract, "_joined")
+        pipeline.run(load_config("waterbirds:frozen", fields | {"method": "sla"}), tmp_path / "sla")
+
+    model, test = ula_jax.load(tmp_path / "erm"), load_dataset(settings_from(config).data, 0).test
+    trained_on = set(map(bytes, test.examples.images[:]))
+    for images in (read_for_prediction(files, model.wanted)[1], model._images(files)):
+        assert trained_on <= set(map(bytes, images[:]))

@@ -77,7 +77,7 @@ def words(name: str, seed: int, folder: Path) -> Row:
 
 def ignore(name: str, seed: int, folder: Path) -> Row:
     """The true groups get every training image's cue as a tag."""
-    ways = {
+    ways: dict[str, Row] = {
         "labels": {},
         "phrases": {"plus.ignore": _PHRASES[name]},
         "true": {"plus.use_tags": True},

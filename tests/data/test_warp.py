@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -6,6 +8,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import ndimage
 
+from ula_jax.config.settings import NO_AUGMENTATION
+from ula_jax.data.augment.views import augment
 from ula_jax.data.augment.warp import Warp, apply_warps, sample_warps
 
 IMAGE = np.random.default_rng(0).integers(40, 200, (8, 12, 3), dtype=np.uint8)
@@ -47,3 +51,13 @@ def test_draws_are_independent_and_fill_their_ranges():
     assert draws.max(axis=1) == pytest.approx(largest, rel=0.01)
     assert -draws.min(axis=1) == pytest.approx(largest, rel=0.01)
     assert_allclose(np.corrcoef(draws), np.eye(4), atol=0.06)
+
+
+def test_any_method_can_have_warped_views():
+    images = np.zeros((64, 21, 21, 3), np.uint8)
+    images[:, 10, 10] = 255
+    views = augment(
+        jax.random.key(0), images, replace(NO_AUGMENTATION, shift=0.2), 1, bicubic=False
+    )
+    moves = np.einsum("nhw,h->n", views[..., 0], np.arange(21) - 10)
+    assert 3.5 < abs(moves).max() <= 0.2 * 21 + 0.01

@@ -40,7 +40,7 @@ def test_the_config_knows_every_method():
     assert set(METHODS) == set(METHOD_NAMES)
 
 
-@pytest.mark.parametrize("backbone", ["mlp", "resnet"])
+@pytest.mark.parametrize("backbone", ["mlp", pytest.param("resnet", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("method", [*BASELINES, "ula_plus"])
 def test_neither_stops_nor_undeclared_labels_change_a_run(
     run, dataset, tmp_path, monkeypatch, method, backbone

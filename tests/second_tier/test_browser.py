@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 
+from tests.audit import photos
+from tests.layouts.weights import write_weights
 from tests.report import scenes
+from ula_jax.models.resnet import resnet18
 from ula_jax.report.evidence import gather
 from ula_jax.report.page import render_page
 
@@ -80,3 +83,47 @@ def test_names_stay_text(opened):
     assert f"Labelled {HOSTILE}" in page.locator("#examples h3").all_inner_texts()
     assert page.locator(".warnings li").first.inner_text() == HOSTILE
     assert page.locator("img").first.get_attribute("alt") == HOSTILE
+
+
+@pytest.fixture(scope="module")
+def audited(tmp_path_factory):
+    """The page of a run that has been asked everything, on data with copies and wrong labels."""
+    home, name = tmp_path_factory.mktemp("audited"), "<img src=x onerror=window.ran=1>" + "W" * 80
+    write_weights(home / "tiny.safetensors", resnet18(4, "imagenet"))
+    for folder, size, agreement in (("data", 240, 0.95), ("field", 60, 0.2)):
+        root = photos.write_photos(home / folder, size, agreement, seed=size)
+        (root / "wren").rename(root / name)
+    for at in range(12):
+        (home / f"data/duck/lake{at}.png").rename(home / "data" / name / f"wrong{at}.png")
+        (home / f"data/duck/copy{at}.png").write_bytes(
+            (home / f"data/duck/lake{20 + at}.png").read_bytes()
+        )
+    guesses = [f"{p},{'duck' if 'lake' in p.name else name}" for p in home.glob("field/*/*.png")]
+    (home / "mine.csv").write_text("\n".join(["path,prediction", *guesses]))
+    fields = {"model.width": 4, "model.weights": home / "tiny.safetensors", "data.image_size": 16}
+    given = [
+        home / "data",
+        f"--workdir={home}/run",
+        *(f"--config.{k}={v}" for k, v in fields.items()),
+    ]
+    asked = "--explain", f"--field={home}/field", f"--predictions={home}/mine.csv"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ULA_CACHE_DIR", str(home / "cache"))
+        patch.setattr("ula_jax.audit.questions.find_describer", lambda _: photos.ColourReader())
+        assert photos.ula("audit", *given, *asked) == photos.ula("train", *given) == 0
+        assert photos.ula("evaluate", home / "run", home / "field") == 0
+    return home / "run" / "report.html"
+
+
+@pytest.mark.parametrize("width", [PHONE, DESKTOP])
+def test_a_whole_audit_fits_the_screen(browser, audited, width):
+    with browser.new_page(offline=True, viewport={"width": width, "height": 640}) as page:
+        page.goto(audited.as_uri())
+        page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+        for section in ("cue", "examples", "field", "yours", "suspects", "copies"):
+            assert (
+                page.locator(f"#{section} img").first.evaluate("image => image.naturalWidth") == 16
+            )
+        assert page.locator("#next li, #evaluations td").count() > 8
+        assert page.locator("script, [onerror]").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") <= width

@@ -62,7 +62,7 @@ def proxy(inputs: Inputs) -> Proxy:
 
 
 def adjustment_space(settings: Settings) -> dict[str, str]:
-    """What sLA searches too. The paper's own ranges are not available."""
+    """What sLA searches too. The ranges are our own, and not those of the paper's Table 8."""
     kept = settings.pretrain.kept_epochs if settings.pretrain.method != "none" else []
     checkpoints = {"pretrain.checkpoint": ", ".join(map(str, kept))} if len(kept) > 1 else {}
     return {"finetune.eta": "0.5 to 2.5", **checkpoints}
