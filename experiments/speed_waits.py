@@ -1,8 +1,9 @@
-"""The other waits of someone with a folder of photographs, on made-up files.
+"""The other waits of someone with a folder of photographs.
 
-    python -m experiments.speed_waits [--parts predict large many]
+    python -m experiments.speed_waits [--parts predict many explain large]
 
-`predict` needs the `peers` extra. Each command starts in a new process.
+`predict` needs the `peers` extra, and `explain` Waterbirds.
+Each command starts in a new process.
 """
 
 import argparse
@@ -16,8 +17,11 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
+
 from experiments.common import RESULTS, machine, recorded, save
 from experiments.made_up import write_photos
+from experiments.natural.pools import waterbirds
 
 _ULA = [sys.executable, "-c", "import sys; from ula_jax.cli import main; sys.exit(main())"]
 _WITH_TIMM = """
@@ -114,9 +118,30 @@ def many(root: Path) -> dict[str, Any]:
     return rows
 
 
+def explain(root: Path) -> dict[str, Any]:
+    """`--explain` with empty caches, on 1,000 photographs of Waterbirds with 15% conflicting."""
+    files, columns = waterbirds()
+    groups, rows = 2 * columns["y"] + columns["place"], ["path,label"]
+    for group, count in enumerate((425, 75, 75, 425)):
+        chosen = np.flatnonzero((groups == group) & (columns["split"] < 2))[:count]
+        rows += [f"{files[row].absolute()},{group // 2}" for row in chosen]
+    (table := root / "birds.csv").write_text("\n".join(rows))
+    with mock.patch.dict(os.environ, ULA_CACHE_DIR=str(root / "cache")):
+        cold, warm, worded = (
+            timed([*_ULA, "audit", table, f"--workdir={root / name}", *flags])
+            for name, flags in (("cold", []), ("warm", []), ("worded", ["--explain"]))
+        )
+    return {
+        "seconds_for_1000_features": round(cold["seconds"] - warm["seconds"], 1),
+        "added_seconds": round(worded["seconds"] - warm["seconds"], 1),
+        "peak_mib": worded["peak_mib"],
+    }
+
+
 _PARTS: dict[str, Callable[[Path], dict[str, Any]]] = {
     "predict": predict,
     "many": many,
+    "explain": explain,
     "large": large,
 }
 

@@ -80,6 +80,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     predict = command_on_run("predict", "classify images with a trained model")
     predict.add_argument("images", metavar="IMAGES", nargs="+", type=place, help="files or folders")
     _describe_reading(predict, "FILE.csv")
+    predict.add_argument("--baseline", action="store_true", help="use the run's plain ERM instead")
     evaluate = command_on_run("evaluate", "test a trained model on labelled data")
     evaluate.add_argument("data", metavar="DATA", type=place, help=_DATA)
     _describe_reading(evaluate, "FILE.json")

@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from ula_jax import model, selection
 from ula_jax.audit.questions import Material, Questions, material_for, wording_for
+from ula_jax.audit.sections import ASKED
 from ula_jax.config import Settings
 from ula_jax.config.identity import fields_of
 from ula_jax.config.parsing import changed, config_of, default_settings, settings_from
@@ -27,7 +28,7 @@ from ula_jax.models.forward import Weights
 from ula_jax.pretrain import PRETRAINING
 from ula_jax.report.observations import Observations
 from ula_jax.runs.auditing import Audit, examine
-from ula_jax.runs.folder import RunFolder
+from ula_jax.runs.folder import OVERRULING, RunFolder
 from ula_jax.runs.inputs import inputs_for
 from ula_jax.runs.reporting import (
     write_audit,
@@ -171,8 +172,10 @@ def audit(config: ConfigDict, workdir: str | os.PathLike[str], **options: Any) -
     settings, folder = checked_settings(for_audit(config), None), RunFolder(workdir)
     with hosts.sharing_mistakes():
         wording = wording_for(questions := Questions(**options))
+    settings = changed(settings, hosts.on_first(lambda: _overruling_of(folder, settings)))
     finished = earlier_results(settings, folder, None)
-    if finished and not any(questions):
+    has_answers = hosts.on_first(lambda: any(map((folder.audit() or {}).get, ASKED)))
+    if finished and not (any(questions) or has_answers):
         return finished["verdict"]
     _audit_a_sample(settings, folder)
     prepared = prepare(settings, earlier_choices(folder), None)
@@ -189,6 +192,14 @@ def audit(config: ConfigDict, workdir: str | os.PathLike[str], **options: Any) -
             return seen.verdict._asdict()
 
         return hosts.on_first(write)
+
+
+def _overruling_of(folder: RunFolder, settings: Settings) -> dict[str, Any]:
+    """What `ula train` was told in a finished run, which an audit has no flags for."""
+    if settings.plus.overrules_the_finder or not (folder.path / "results.json").is_file():
+        return {}
+    stored = origin.fields if (origin := folder.origin()) else {}
+    return {name: stored[name] for name in OVERRULING if name in stored}
 
 
 def _audit_a_sample(settings: Settings, folder: RunFolder) -> None:

@@ -64,6 +64,8 @@ def test_a_cue_that_never_fails_shows_in_the_field(tmp_path):
     assert ula("audit", data, f"--workdir={run}", f"--field={unlabelled}") == 0
     assert (audit_of(run)["field"]["accuracy"], audit_of(run)["field"]["copies"]) == (None, 50)
     assert (run / "results.json").read_bytes() == before
+    assert ula("audit", data, f"--workdir={run}") == 0
+    assert audit_of(run)["field"] is None
 
 
 @pytest.mark.parametrize(
@@ -102,6 +104,15 @@ def test_your_own_model(tmp_path, leans):
         assert (worst["accuracy"] < 0.1, worst["contradicts_cue"]) == (True, True)
         assert all(cue[each["row"]] != labels[each["row"]] for each in worst["examples"])
     assert not re.search("proxy|cell|conviction", text_before_details(run), re.IGNORECASE)
+
+
+def test_predictions_for_a_held_out_part_with_the_classes_swapped(tmp_path):
+    drawn, run = planted(), tmp_path / "run"
+    data = write_npz(tmp_path / "data.npz", drawn.features, drawn.labels)
+    table = write_predictions(tmp_path / "theirs.csv", (data, 1 - drawn.labels[:400]))
+    assert ula("audit", data, f"--workdir={run}", f"--predictions={table}") == 0
+    (judged,) = audit_of(run)["predictions"]["sets"]
+    assert (judged["count"], judged["doubt"], judged["leans_on_cue"]) == (400, "at_chance", None)
 
 
 def test_the_verdict_and_the_tables_give_the_same_figures(tmp_path):
@@ -151,7 +162,8 @@ def test_a_dark_class_and_a_column_are_named(tmp_path, flags):
     assert {"brightness", "Site"} <= named
     assert named.isdisjoint({"number", "lens", "prediction", "size", "file type"})
     assert (found["verdict"]["kind"], found["cues"][0]["words"]) == ("giveaway", None)
-    assert "'wren', with" in " ".join(line for line in found["findings"] if "are darker" in line)
+    dark = next(each for each in found["properties"] if each["name"] == "brightness")
+    assert (dark["class"], dark["how"]) == ("wren", "darker")
     assert "--predictions" in (run / "report.html").read_text()
 
     assert ula("train", root / "metadata.csv", f"--workdir={run}", "--ignore=site", *flags) == 0
@@ -159,6 +171,14 @@ def test_a_dark_class_and_a_column_are_named(tmp_path, flags):
     assert results["ignored"] == {"phrases": [], "properties": [], "columns": ["Site"]}
     assert results["selection"]["bias_labels"] == ["training"]
     assert results["baseline"]["selection"]["bias_labels"] == []
+    assert results["verdict"]["headline"].startswith("Too few images contradict")
+    assert ula("audit", root / "metadata.csv", f"--workdir={run}", f"--field={root}", *flags) == 0
+    assert audit_of(run)["field"]["copies"] == 80
+
+    assert ula("train", root / "metadata.csv", f"--workdir={run}2", "--ignore=lens", *flags) == 0
+    found = audit_of(tmp_path / "run2")
+    assert "'lens', says almost nothing" in found["verdict"]["headline"]
+    assert found["cues"][0] == {"source": "named", "words": None, "properties": []}
 
 
 @pytest.mark.usefixtures("colour_reader")
@@ -212,6 +232,7 @@ def test_mistakes_come_before_the_work(tmp_path, flags, refusal, monkeypatch):
         ("audit", f"--config.model.weights={tmp_path / 'model.pt'}", "--predictions=FILE.csv"),
         ("train", "--ignore=land, water", "ULA_SIGLIP_DIR"),
         ("train", "--ignore=brightnes", "Did you mean brightness"),
+        ("train", "--ignore=label", "names no property"),
         ("train", "--ignore=size", "the same in all"),
     ]:
         assert cure in refusal(str(root), f"--workdir={run}", *flags, option, command=command)

@@ -46,6 +46,7 @@ def test_a_property_of_the_class_is_not_the_cue():
         follows_the_cue(rng.normal(4.0 * each), Sample.of(cue), labels) for each in (cue, labels)
     )
     assert of_cue.passes(0.9, 100)
+    assert follows_the_cue(np.zeros(3000), Sample.of(0 * cue), labels).accuracy == 0.5
     assert of_class.accuracy == pytest.approx(0.5, abs=0.05)
 
 
@@ -76,9 +77,8 @@ def test_words_for_the_class_are_left_out():
     assert words.ranked(likeness, between)[0][0] == 1
 
 
-@pytest.mark.parametrize("phrases", [1, 2])
-def test_phrases_split_images_however_well_each_fits_in_general(phrases):
+def test_phrases_split_images_however_well_each_fits_in_general():
     rng = np.random.default_rng(0)
     side = (rng.random(400) < 0.2).astype(int)
     likeness = rng.normal(0, 0.1, (400, 2)) + np.eye(2)[side] + [5, 0]
-    np.testing.assert_array_equal(words.nearest_phrases(likeness[:, :phrases]), side)
+    np.testing.assert_array_equal(words.nearest_phrases(likeness), side)

@@ -5,12 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ula_jax.data.wording import counted, some
+from ula_jax.shortcuts.finding import Kind
 from ula_jax.shortcuts.verdict import Verdict
 
 Sections = Mapping[str, Any]
 _IS_THE_CUE = 0.85  # Below this, a property only goes with the cue.
 _PLACES = {"field": "the field data", "test": "the test split", "data": "the training data"}
 _WORDS_SHOWN = 5
+_DOUBTS = {
+    "at_chance": " That is no better than guessing. Check that its classes are named rightly.",
+    "by_heart": " If it trained on those, that hides what it leans on: give it other data too.",
+}
 
 
 def concluded(
@@ -18,33 +23,54 @@ def concluded(
     grounds: Sequence[str],
     sections: Sections,
     noun: str,
-    has_cue: bool,
+    source: str | None,
     is_trained: bool,
 ) -> dict[str, Any]:
-    """The content of audit.json. `grounds` are the details that argue for the finder's own kind."""
+    """The content of audit.json.
+
+    `grounds` are the details that argue for the finder's own kind. The `source` of its cue is
+    "finder" or "named", or None if it has none.
+    """
     kind, headline, details = verdict
-    telling, drop = named_properties(sections), _drop(sections)
     if kind == "shortcut":
         named = [p for p in sections["cue_properties"] or () if p["accuracy"] >= _IS_THE_CUE]
-        headline = f"{headline[:-1]}: {_called(named[0], 'their ')}." if named else headline
-    elif kind != "untested" and (drop or telling):
-        kind, headline = ("field_drop", drop) if drop else ("giveaway", _gives_away(telling[0]))
+        shown = some([_called(each) for each in named], 3)
+        headline = f"{headline[:-1]}, which shows in {shown}." if named else headline
+    elif kind != "untested" and (overruling := _overruling(kind, sections)):
+        kind, headline = overruling[0], headline if source == "named" else overruling[1]
         details = tuple(detail for detail in details if detail not in grounds)
     found = [line for line in _findings(sections, noun) if line != headline]
     return {
         "verdict": Verdict(kind, headline, (*found, *details))._asdict(),
         "findings": found,
-        "cues": _cues(sections, has_cue),
+        "cues": _cues(sections, source),
         "next": list(_next_steps(kind, sections, noun, is_trained)),
         **sections,
     }
 
 
-def _cues(sections: Sections, has_cue: bool) -> list[dict[str, Any]]:
+def _overruling(kind: Kind, sections: Sections) -> tuple[Kind, str] | None:
+    """The kind and the headline, if something speaks against data that the finder let pass."""
+    if drop := _drop(sections):
+        return "field_drop", drop
+    if telling := named_properties(sections):
+        return "giveaway", _gives_away(telling[0])
+    if kind != "unlearnable" and _is_strange_and_unlabelled(sections["field"]):
+        return "too_thin", "The field data looks different, and only labels can show if that harms."
+    return None
+
+
+def _is_strange_and_unlabelled(field: Mapping[str, Any] | None) -> bool:
+    return bool(
+        field and not field["labelled"] and any(c["looks_different"] for c in field["classes"])
+    )
+
+
+def _cues(sections: Sections, source: str | None) -> list[dict[str, Any]]:
     names = [each["name"] for each in sections["cue_properties"] or ()]
-    cues: list[dict[str, Any]] = [
-        {"source": "finder", "words": None, "properties": names}
-    ] * has_cue
+    cues: list[dict[str, Any]] = [{"source": source, "words": None, "properties": names}] * bool(
+        source
+    )
     cues += [
         {"source": "property", "words": None, "properties": [each["name"]]}
         for each in named_properties(sections)
@@ -64,10 +90,10 @@ def named_properties(sections: Sections) -> list[dict[str, Any]]:
     return [each for each in sections["properties"] or () if each["gives_away"]]
 
 
-def _called(entry: Mapping[str, Any], article: str = "") -> str:
-    plain = {"grey": "being grey or in colour", "jpeg quality": f"{article}JPEG quality"}
+def _called(entry: Mapping[str, Any]) -> str:
+    plain = {"grey": "being grey or in colour", "jpeg quality": "JPEG quality"}
     name = entry["name"]
-    return f"the column {name!r}" if entry["is_column"] else plain.get(name, article + name)
+    return f"the column {name!r}" if entry["is_column"] else plain.get(name, name)
 
 
 def _gives_away(entry: Mapping[str, Any]) -> str:
@@ -99,18 +125,18 @@ def _accuracy(name: str, section: Mapping[str, Any]) -> str:
 
 
 def _findings(sections: Sections, noun: str) -> Iterator[str]:
-    if named := sections["cue_properties"]:
-        listed = some([f"{_called(each)} ({each['accuracy']:.1%})" for each in named], 3)
-        yield f"Within a class, the two sides of the cue can be told apart by {listed}."
-    yield from map(_gives_away, named_properties(sections)[:3])
     for side in (sections["words"] or {}).get("sides", ()):
-        if phrases := [word["phrase"] for word in side["words"][:_WORDS_SHOWN]]:
-            what = (
-                "the cue that points to"
-                if sections["words"]["within_classes"]
-                else "what sets apart"
-            )
-            yield f"Words for {what} {side['class']!r}, as hints: {', '.join(phrases)}."
+        if phrases := ", ".join(word["phrase"] for word in side["words"][:_WORDS_SHOWN]):
+            how = "the cue for" if sections["words"]["within_classes"] else "what sets apart"
+            yield f"Words that may describe {how} {side['class']!r}: {phrases}."
+    if named := sections["cue_properties"]:
+        listed = some(
+            [f"{_called(each)} ({each['accuracy']:.1%} of the time)" for each in named], 3
+        )
+        yield f"The cue goes with {listed}."
+        if named[1:]:
+            yield "Properties that go together often have one cause, such as a style or a source."
+    yield from map(_gives_away, named_properties(sections)[:3])
     for name in ("field", "test"):
         if section := sections[name]:
             yield from _of_other_data(name, section, noun)
@@ -140,7 +166,8 @@ def _of_their_model(section: Mapping[str, Any], noun: str) -> Iterator[str]:
     for each in section["sets"]:
         place = _PLACES[each["set"]]
         if each["leans_on_cue"] is None:
-            yield f"Your model gets {each['accuracy']:.1%} of {place} right."
+            doubt = _DOUBTS.get(each["doubt"], "")
+            yield f"Your model gets {each['accuracy']:.1%} of {place} right.{doubt}"
             continue
         agrees, contradicts = (
             each["sides"][side]["accuracy"] or 0 for side in ("agrees", "contradicts")
@@ -163,8 +190,8 @@ def _next_steps(kind: str, sections: Sections, noun: str, is_trained: bool) -> I
     telling = named_properties(sections)
     if kind == "shortcut":
         yield (
-            "Compare the explained examples with the contradicting ones. If a model may go by what "
-            "sets them apart, train with `--correct=never`."
+            "Compare the explained examples with the contradicting ones. If what sets them apart "
+            "is a fair thing to go by, train with `--correct=never`."
         )
         yield (
             "Otherwise use this run's model, with `ula predict` or `ula export`."
@@ -173,8 +200,9 @@ def _next_steps(kind: str, sections: Sections, noun: str, is_trained: bool) -> I
         )
     elif kind == "field_drop":
         yield (
-            f"Add labelled {noun} from there to the training data, above all of the classes that "
-            "lose most. No method can learn to ignore a cue that never fails in training."
+            f"Add labelled {noun} like those that it fails on to the training data, above all of "
+            "the classes that lose most. A correction learns from examples that break the cue, so "
+            "without them `--correct=always` helps only in part."
         )
     elif kind in ("too_thin", "unlearnable"):
         yield f"Add {noun} that show each class in unusual conditions, and audit again."
@@ -186,7 +214,9 @@ def _next_steps(kind: str, sections: Sections, noun: str, is_trained: bool) -> I
     if not sections["words"] and noun == "images" and kind in ("shortcut", "field_drop"):
         yield "For words that describe the cue, run `ula audit` with `--explain`."
     if not sections["field"] and kind != "untested":
-        yield "To see if a model holds up where you use it, audit data from there with `--field`."
+        yield "To see if a model holds up where you use it, audit with such data as `--field`."
+    if _is_strange_and_unlabelled(sections["field"]):
+        yield f"Label a hundred or so of the field {noun}, and audit again to measure any drop."
     if (suspects := sections["suspect_labels"]) and suspects["count"]:
         yield f"Check the {counted(suspects['count'], 'label')} in `suspect_labels.csv`."
     if any(sections[name] and sections[name]["copies"] for name in ("field", "test")):

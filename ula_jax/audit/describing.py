@@ -59,9 +59,8 @@ class Describing:
         return {"within_classes": is_cue, "sides": sides}
 
     def field(self, data: Seen, other: Seen, section: dict[str, Any]) -> None:
-        members = other.pool.labels if section["labelled"] else other.erm
         for entry in [e for e in section["classes"] if e["looks_different"]][:_MOST_FIELD_CLASSES]:
-            new = other.pool.shuffled(np.flatnonzero(members == entry["label"]))
+            new = np.array([example["row"] for example in entry["examples"]])
             old = data.pool.shuffled(np.flatnonzero(data.pool.labels == entry["label"]))
             pair = self._few(other.pool, new, _PER_SIDE), self._few(data.pool, old, _PER_SIDE)
             self._asked.append((Contrast([pair]), entry))

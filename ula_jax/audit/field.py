@@ -20,6 +20,7 @@ from ula_jax.shortcuts.field import (
 )
 
 _MOST_COMPARED, _MOST_ROWS, _MOST_ILLUSTRATED, _SHOWN = 24, 400, 4, 8
+_LISTED = 24
 _LOOKS_DIFFERENT = 0.65
 MOST_PAIRS, PAIRS_SHOWN = 1000, 8
 
@@ -167,9 +168,9 @@ def _compare_looks(
             score.passes(_LOOKS_DIFFERENT, len(tried)) or entry["properties"]
         )
         if entry["looks_different"] and (shown := shown + 1) <= _MOST_ILLUSTRATED:
-            entry["examples"] = album.examples(
-                other.pool, new[np.argsort(-margins[is_new])][:_SHOWN]
-            )
+            strangest = new[np.argsort(-margins[is_new])]
+            album.examples(other.pool, strangest[:_SHOWN])
+            entry["examples"] = [named(other.pool, row) for row in strangest[:_LISTED]]
             entry["others"] = album.examples(data.pool, old[:_SHOWN])
     entries.sort(key=lambda entry: not entry["looks_different"])
 

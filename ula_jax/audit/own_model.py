@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ula_jax.audit.pools import Album
+from ula_jax.audit.pools import DATA, Album
 from ula_jax.audit.properties import setting_apart
 from ula_jax.audit.views import Seen, tally
 from ula_jax.data.wording import printable
@@ -29,6 +29,10 @@ def audited(
     covered = [each for each in covered if each.counted.any()]
     sets = [_of_pool(each, theirs[each.pool.name], classes) for each in covered]
 
+    def accuracy(found: Slice) -> float:
+        each, rows = found
+        return float(np.mean((theirs[each.pool.name] == each.pool.labels)[rows]))
+
     def hope(found: Slice) -> float:
         each, rows = found
         return at_best(int(np.sum((theirs[each.pool.name] == each.pool.labels)[rows])), len(rows))
@@ -36,7 +40,10 @@ def audited(
     slices = sorted(
         (s for each in covered for s in _slices(each, theirs[each.pool.name])), key=hope
     )
-    slices, leanings = slices[:_MOST_SLICES], [each["leans_on_cue"] for each in sets]
+    slices, leanings = (
+        sorted(slices[:_MOST_SLICES], key=accuracy),
+        [each["leans_on_cue"] for each in sets],
+    )
     return {
         "leans_on_cue": any(leanings) if set(leanings) - {None} else None,
         "sets": sets,
@@ -49,16 +56,16 @@ def _of_pool(seen: Seen, predicted: np.ndarray, classes: Sequence[str]) -> dict[
     hits, sides, leans = predicted == labels, {"all": rows}, None
     if seen.cue is not None:
         sides = {"agrees": rows & (seen.cue == labels), "contradicts": rows & (seen.cue != labels)}
-        # With no mistake at all, it has more likely trained on these than ignored the cue.
-        is_by_heart = seen.pool.name == "data" and hits[rows].all()
-        if sides["contradicts"].sum() >= LEAST_MEMBERS and not is_by_heart:
-            given = hits, seen.ours == labels, labels, seen.cue != labels
-            leans = leans_on_cue(*(each[rows] for each in given))
+    doubt = _doubt(seen, hits, next(iter(sides.values())))
+    if not doubt and seen.cue is not None and sides["contradicts"].sum() >= LEAST_MEMBERS:
+        given = hits, seen.ours == labels, labels, seen.cue != labels
+        leans = leans_on_cue(*(each[rows] for each in given))
     return {
         "set": seen.pool.name,
         "count": int(rows.sum()),
         "accuracy": float(hits[rows].mean()),
         "leans_on_cue": leans,
+        "doubt": doubt,
         "models": ["your model", "ERM", "uLA+"][: 2 + (seen.cue is not None)],
         "sides": {cue: _tally(seen, predicted, side) for cue, side in sides.items()},
         "groups": [
@@ -68,6 +75,15 @@ def _of_pool(seen: Seen, predicted: np.ndarray, classes: Sequence[str]) -> dict[
             if (members := side & (labels == label)).any()
         ],
     }
+
+
+def _doubt(seen: Seen, hits: np.ndarray, easy: np.ndarray) -> str | None:
+    """Why the predictions cannot show what a model leans on. The cue holds in the `easy` rows."""
+    labels = seen.pool.labels[easy]
+    recalls = [hits[easy][labels == label].mean() for label in np.unique(labels)]
+    if len(recalls) > 1 and np.mean(recalls) <= 1.1 / len(recalls):
+        return "at_chance"
+    return "by_heart" if seen.pool.name == DATA and hits[seen.counted].all() else None
 
 
 def _tally(seen: Seen, predicted: np.ndarray, rows: np.ndarray) -> dict[str, Any]:

@@ -31,6 +31,7 @@ _PREDICTION = (
     "prediction", "predictions", "predicted", "pred", "preds", "ypred", "predictedlabel",
     "predictedclass", "predlabel", "predclass",
 )  # fmt: skip
+_LEAST_PART = 20
 _FORM = "Give a table with the columns `path` and `prediction`, as `ula predict` writes it."
 _TITLES = {"test": "test split", "field": "field data"}
 
@@ -66,7 +67,7 @@ def read_predictions(
     ]
     if unknown := sorted(set(guesses) - number_of.keys()):
         faults.append(
-            f"It has {counted(len(unknown), 'prediction')} that the data has no class for: "
+            f"It predicts {counted(len(unknown), 'unknown class')}: "
             f"{some(list(map(repr, unknown)))}. Write the classes' names: {some(classes, 20)}."
         )
     if not faults and all((each < 0).all() for each in predicted.values()):
@@ -164,7 +165,7 @@ def _class_numbers(guesses: set[str], classes: Sequence[str]) -> dict[str, int]:
 def _strays(names: Sequence[str], found: Sequence[str | None]) -> list[str]:
     strays = [name or "an empty one" for name, file in zip(names, found, strict=True) if not file]
     fault = (
-        f"It has {counted(len(strays), 'extra path')} that no single example answers to: "
+        f"It has {counted(len(strays), 'extra path')} (not in the data, or not unique there): "
         f"{some(strays)}. Correct or delete those rows or, for images from the field, add --field."
     )
     return [fault] if strays else []
@@ -178,12 +179,16 @@ def _repeats(names: Sequence[str], found: Sequence[str | None]) -> list[str]:
 
 
 def _gaps(pool: Pool, predicted: np.ndarray, training_size: int) -> list[str]:
+    """Up to half of a set is a part that was held out on purpose. More is a table with gaps."""
     parts = np.split(np.arange(len(pool)), [training_size] * (pool.name == DATA))
     if all(len(set(predicted[rows] < 0)) < 2 for rows in parts):
         return []
     missing = [pool.about.names[row] for row in np.flatnonzero(predicted < 0).tolist()]
-    return [
-        f"It is missing {len(missing):,} of the {len(pool):,} examples of the "
-        f"{_TITLES.get(pool.name, 'data')}: {some(missing)}. Predict those too, or give the "
-        "examples that it has as --field."
-    ]
+    gaps = (
+        f"missing {len(missing):,} of the {len(pool):,} examples of the "
+        f"{_TITLES.get(pool.name, 'data')}: {some(missing)}."
+    )
+    if 2 * len(missing) >= len(pool) and np.sum(predicted >= 0) >= _LEAST_PART:
+        _log.warning("The predictions are %s Your model is judged on the rest.", gaps)
+        return []
+    return [f"It is {gaps} Predict those too, or keep only the rows that your model held out."]

@@ -35,7 +35,14 @@ def giveaways(
                 "gives_away": bool(passes[label]),
             }
         )
-    found = _best_of_each(found)
+    # The file type says already which files have a JPEG quality at all.
+    found = _best_of_each(
+        [
+            each
+            for each in found
+            if each["name"] != "jpeg quality" or not str(each["how"]).endswith("JPEG")
+        ]
+    )
     for entry in [each for each in found if each["gives_away"]][:_MOST_ILLUSTRATED]:
         inside = pool.labels[rows] == entry["label"]
         entry["examples"] = album.examples(pool, pool.shuffled(rows[inside])[:_SHOWN])

@@ -43,7 +43,7 @@ def sections_of(
         return sections
 
     data, *others = seen = seen_by(finding, material.pools, layers_of)
-    if has_cue(finding):
+    if has_cue(finding) and not finding.figures.get("ignored"):
         guesses, firm = (
             finding.proxy_logits.argmax(axis=1),
             firm_rows(finding, pool.labels),

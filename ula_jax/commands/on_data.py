@@ -21,7 +21,9 @@ def train(config: ConfigDict, workdir: str | None, seeds: Sequence[int] | None =
     if seeds:
         table = render_repeats(repeat(config, folder, seeds))
     else:
-        table = render_summary(pipeline.run(config, folder))
+        results = pipeline.run(config, folder)
+        audit = hosts.on_first(lambda: RunFolder(folder).audit()) or {}
+        table = render_summary(results, audit.get("findings", ()))
     if hosts.is_first():
         print(f"\n{table}\nFiles: {place(folder)}")
 

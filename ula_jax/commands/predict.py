@@ -10,8 +10,10 @@ from ula_jax.storage.places import Place
 _PREDICTION_COLUMNS = ("path", "prediction", "confidence")
 
 
-def predict(run: Place, images: list[Place], out: Place | None, skip_unreadable: bool) -> None:
-    model = load(run)
+def predict(
+    run: Place, images: list[Place], out: Place | None, skip_unreadable: bool, baseline: bool
+) -> None:
+    model = load(run, baseline=baseline)
     check_out(out, run, _is_predictions)
     names, inputs = read_for_prediction(
         [own_copy(source) for source in images],

@@ -28,7 +28,6 @@ _MEANINGS = {
     "quality": ("jpeg quality", "more compressed", "less compressed"),
     "borders": ("borders", "less bordered", "more bordered"),
 }
-IMAGE_PROPERTIES = (*dict.fromkeys(name for name, *_ in _MEANINGS.values()), "grey", "file type")
 _MEASURED_SIDE = 128  # About what a network sees.
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _FLAT, _GREY = 6, 1.0  # The range within a border's line, and the chroma of a grey image.

@@ -42,7 +42,7 @@ class Describer(NamedTuple):
     def of_images(self, images: Sequence[LazyImages | np.ndarray]) -> np.ndarray:
         splits = [Streamed(each, _READERS) for each in images if len(each)]
         weights = read_tower(self.weights, self.image_tower)
-        return layer_outputs(self.image_tower, weights, splits, Framing(size=SIDE), "meanings")[-1]
+        return layer_outputs(self.image_tower, weights, splits, Framing(size=SIDE), "words")[-1]
 
     def of_phrases(self, phrases: Sequence[str]) -> np.ndarray:
         tower, numbers = self.text_tower, self.tokens(phrases)

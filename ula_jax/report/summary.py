@@ -99,7 +99,7 @@ def notes(results: Mapping[str, Any]) -> list[str]:
     ] + results["test"].get("notes", [])
 
 
-def render_summary(results: Mapping[str, Any]) -> str:
+def render_summary(results: Mapping[str, Any], findings: Sequence[str] = ()) -> str:
     cells, own = table(results), "classes" in results
     lines = aligned(cells, "<".ljust(len(cells[0]), ">") if own else "<>>><<")
     stages = {name: value for name, value in results["seconds"].items() if name != "total"}
@@ -108,7 +108,7 @@ def render_summary(results: Mapping[str, Any]) -> str:
     is_alarming = (
         results["verdict"]["kind"] == "untested" and "collapsed" in results["verdict"]["headline"]
     )
-    opening = [render_verdict(results["verdict"]), ""] if own or is_alarming else []
+    opening = [render_verdict(results["verdict"], findings), ""] if own or is_alarming else []
     filled = [textwrap.fill(note, 100) for note in notes(results)]
     return "\n".join([*opening, caption(results), *lines, "", *filled, timing])
 
@@ -125,7 +125,14 @@ def render_verdict(
 
     rest = textwrap.fill(" ".join(d for d in verdict["details"] if d not in findings), 100)
     advice = ["", "What to do next:", *listed(steps)] if steps else []
-    return "\n".join([textwrap.fill(verdict["headline"], 100), *listed(findings), rest, *advice])
+    return "\n".join(
+        [
+            textwrap.fill(verdict["headline"], 100),
+            *listed([d for d in verdict["details"] if d in findings]),
+            rest,
+            *advice,
+        ]
+    )
 
 
 def evaluated_models(evaluation: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
@@ -184,8 +191,10 @@ def remarks(results: Mapping[str, Any]) -> list[str]:
         remarks.append(
             " ".join([f"{title} on {name}: {render_scores(test)}.", *test.get("notes", ())])
         )
-    if (chosen := results["selection"])["rule"] != "own" or chosen["bias_labels"]:
-        rule, used = describe_selection(chosen)
+    rule, used = describe_selection(chosen := results["selection"])
+    if chosen["rule"] == "own" and chosen["bias_labels"]:
+        remarks.append(f"{title}: bias labels {used}.")
+    elif chosen["rule"] != "own":
         remarks.append(f"{title}: epoch {chosen['epoch']}, selected by {rule}; bias labels {used}.")
     for other in results.get("other_rules", {}).values():
         (rule, used), epoch = describe_selection(other["selection"]), other["selection"]["epoch"]

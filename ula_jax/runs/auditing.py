@@ -42,8 +42,9 @@ def examine(
     if is_trained and (folder := run.folder):
         sections |= hosts.on_first(lambda: _asked_before(folder.audit()))
     is_finished = is_trained or hosts.on_first(lambda: bool(run.folder and run.folder.results()))
-    noun, is_cued = run.dataset.training.noun(), bool(finding and has_cue(finding))
-    return Audit(concluded(seen.verdict, seen.grounds, sections, noun, is_cued, is_finished), album)
+    noun = run.dataset.training.noun()
+    source = ("named" if run.ignored else "finder") if finding and has_cue(finding) else None
+    return Audit(concluded(seen.verdict, seen.grounds, sections, noun, source, is_finished), album)
 
 
 def _asked_before(earlier: Mapping[str, Any] | None) -> dict[str, Any]:

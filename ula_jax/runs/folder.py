@@ -37,6 +37,7 @@ _OUTPUTS = (
     "audit.json", "pictures.json", "evaluations.json", "examples.safetensors", _FINDING, _DIVERGED,
 )  # fmt: skip
 OWN_NAMES = ("config.json", BACKBONE_COPY, *_OUTPUTS)
+OVERRULING = ("plus.correct", "plus.use_tags", "plus.ignore")
 _HASHED = ("data", "model", "method")
 
 
@@ -70,6 +71,10 @@ def default_workdir(settings: Settings, ending: Callable[[Settings], str] = lamb
 
     earlier = named(migrations.as_named_then(settings))
     return earlier if earlier.exists() else named(settings)
+
+
+def _shown(value: Any) -> Any:
+    return "empty" if value == "" else value
 
 
 class RunFolder:
@@ -109,7 +114,9 @@ class RunFolder:
         ours = {name: value for name, value in fields_of(settings).items() if name not in undecided}
         changes = changed_fields(fields_of(type(settings)()) | stored.fields, ours)
         if changes and not self._may_begin_again(list(changes)):
-            listed = "; ".join(f"{name} was {a}, is now {b}" for name, (a, b) in changes.items())
+            listed = "; ".join(
+                f"{name} was {_shown(a)}, is now {_shown(b)}" for name, (a, b) in changes.items()
+            )
             listed = listed.replace("\n", " ")
             raise UserError(
                 f"{self.path} holds a run with other settings ({listed}). "
@@ -146,7 +153,7 @@ class RunFolder:
             is_audit = (self.path / "evidence.json").exists() and not self.checkpoints(
                 "finetune"
             ).exists()
-            return is_audit and set(changes) <= {"plus.correct", "plus.use_tags", "plus.ignore"}
+            return is_audit and set(changes) <= set(OVERRULING)
         is_pretrained = diverged["stage"] != "pretrain" and self.checkpoints("pretrain").is_dir()
         return not (is_pretrained and any(map(decides_pretraining, changes)))
 

@@ -2,14 +2,13 @@
 
 import difflib
 import logging
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ula_jax.audit.pools import Pool, data_pool
-from ula_jax.data.properties import IMAGE_PROPERTIES, Property
+from ula_jax.data.properties import Property
 from ula_jax.data.sheet import keyword
 from ula_jax.data.types import Dataset
 from ula_jax.data.wording import some
@@ -81,14 +80,13 @@ def ignored(text: str, dataset: Dataset) -> Ignored | None:
         if not _values_of(properties).max():
             raise UserError(f"--ignore={text} is the same in all the examples. Leave it out.")
         return Ignored(pool, properties)
-    known = list(dict.fromkeys(each.name for each in pool.about.properties))
+    if len(parts) == 1:
+        raise _no_such_property(parts[0], pool)
     if not pool.has_pictures(np.arange(len(pool))[:: 1 + len(pool) // 100]).any():
         raise UserError(
-            "--ignore needs images. For embeddings, tag a few in `bias` and pass --use-tags. Or, "
-            "for phrases, give a `names` array with their images' paths."
+            "--ignore with phrases needs images. Give embeddings a `names` array with their "
+            "images' paths. Or tag a few in `bias`, and pass --use-tags."
         )
-    if len(parts) == 1:
-        _refuse_a_slip(parts[0], known, pool.are_images)
     return Ignored(pool, phrases=parts, describer=find_describer("--ignore with phrases"))
 
 
@@ -99,17 +97,16 @@ def _named(part: str, properties: Sequence[Property]) -> list[Property]:
     return columns or [p for p in properties if keyword(p.name) == _ALIASES.get(word, word)]
 
 
-def _refuse_a_slip(part: str, known: Sequence[str], are_images: bool) -> None:
-    if close := difflib.get_close_matches(part, [name.lower() for name in known], 1, 0.86):
-        raise UserError(
-            f"--ignore={part} is no property. Did you mean {close[0]}? The properties are: "
-            f"{some(known, 30)}. For phrases, give two or more, between commas."
-        )
-    if (part in IMAGE_PROPERTIES and not are_images) or re.fullmatch("bias|group", part):
-        raise UserError(
-            f"--ignore cannot use {part} here. The properties are: {some(known, 30) or 'none'}. "
-            "To train past the `bias` column, pass --use-tags."
-        )
+def _no_such_property(part: str, pool: Pool) -> UserError:
+    known = list(dict.fromkeys(each.name.lower() for each in pool.about.properties))
+    guess = "".join(
+        f" Did you mean {name}?" for name in difflib.get_close_matches(part, known, 1, 0.8)
+    )
+    return UserError(
+        f"--ignore={part} names no property.{guess} This data has: {some(known, 30) or 'none'}. "
+        'For phrases, give one for each value of the cue, as in --ignore="land, water". For the '
+        "`bias` column, pass --use-tags."
+    )
 
 
 def _values_of(properties: Sequence[Property]) -> np.ndarray:

@@ -89,7 +89,9 @@ def follows_the_cue(values: np.ndarray, guesses: Sample, labels: np.ndarray) -> 
     """
     cue, rows = guesses.targets, np.arange(len(labels))
     against, classes = cue != labels, max(cue.max(), labels.max()) + 1
-    sizes = np.bincount(labels[against], guesses.weights[against], classes)
+    peers = np.bincount(labels[~against], minlength=classes)
+    asked = against & (peers >= LEAST_MEMBERS)[labels]  # The others have none to be compared with.
+    sizes = np.bincount(labels[asked], guesses.weights[asked], classes)
     if sizes.sum() < LEAST_MEMBERS:
         return Score(np.array(0.5), np.array(1.0))
     cells = np.unique(labels * classes + cue, return_inverse=True)[1]
@@ -103,8 +105,8 @@ def follows_the_cue(values: np.ndarray, guesses: Sample, labels: np.ndarray) -> 
         rival[agreeing] = rng.choice(cue[(labels == label) & against], len(agreeing))
     strays = shares[guesses.folds, bins, rival] > shares[guesses.folds, bins, labels]
     usual = np.bincount(labels[~against], strays[~against], classes) + 0.5
-    base = np.average(usual / (np.bincount(labels[~against], minlength=classes) + 1), weights=sizes)
-    hits = guesses.weights[against] @ strays[against]
+    base = np.average(usual / (peers + 1), weights=sizes)
+    hits = guesses.weights[asked] @ strays[asked]
     chance = binom.sf(round(hits) - 1, round(sizes.sum()), base)
     return Score(np.array((1 + hits / sizes.sum() - base) / 2), np.array(chance))
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ula_jax.shortcuts.candidates import SOME_SUPPORT
-from ula_jax.shortcuts.finder import LEAST_PER_CLASS
+from ula_jax.shortcuts.finder import LEAST_MISTAKES, LEAST_PER_CLASS
 from ula_jax.shortcuts.finding import Finding, Kind
 from ula_jax.shortcuts.noise import Noise
 
 _COLLAPSE = 0.25  # Of accuracy, below the proxy's.
-_NAMED, _READABLE = 5, 0.7
-_FORCE = "If you know that there is a shortcut, `--correct=always` trains past it."
+_NAMED, _READABLE, _TELLING = 5, 0.7, 0.1
+_FORCE = " If you know that there is a shortcut, `--correct=always` trains past it."
 
 
 class Verdict(NamedTuple):
@@ -37,9 +37,12 @@ def verdict_of_finding(
 ) -> Verdict:
     """`predictions` are ERM's, if there is one, and the model's. They are -1 where not held out."""
     headline, *reasons = reading(finding, subject)
-    grounds = _explains(
-        finding.proxy_logits[finding.counted], subject.labels[finding.counted], subject.noun
-    )
+    logits, labels = finding.proxy_logits[finding.counted], subject.labels[finding.counted]
+    grounds = _explains(logits, labels, subject.noun)
+    if finding.figures.get("ignored"):
+        headline, grounds, *reasons = _of_named_cue(
+            finding, logits.argmax(axis=1), labels, subject.noun
+        )
     model, rows = _the_model(finding, subject, predictions, trained), _odd_rows(finding, subject)
     return Verdict(
         finding.kind, headline, (grounds, *reasons, *model, *_doubts(finding.noise, subject), *rows)
@@ -88,6 +91,7 @@ def _explains(logits: np.ndarray, labels: np.ndarray, noun: str) -> str:
 def reading(finding: Finding, subject: Subject) -> Iterator[str]:
     """The headline, and then the reasons for it."""
     figures, noun = finding.figures, subject.noun
+    force = "" if finding.strength == 1 else _FORCE
     if figures.get("at_chance") and finding.kind != "shortcut":
         yield f"Accuracy is at chance, so nothing can be said of a shortcut in these {noun}."
         yield (
@@ -113,13 +117,13 @@ def reading(finding: Finding, subject: Subject) -> Iterator[str]:
         )
     elif finding.kind == "too_thin":
         yield "The evidence is too thin to tell whether there is a shortcut."
-        yield f"{_what_is_lacking(finding, subject)} {_FORCE}"
+        yield f"{_what_is_lacking(finding, subject)}{force}"
     elif finding.kind == "unlearnable":
         yield f"Some {noun} stand out, but they do not prove a shortcut."
         yield (
             "A simple model is sure and wrong about them, but one that ignores it does not uphold "
             "their labels either. They may be mislabelled, or the features may show the cue better "
-            f"than the class. {_FORCE}"
+            f"than the class.{force}"
         )
     else:
         has_layers = figures["proxy"]["layers"] > 1
@@ -132,6 +136,36 @@ def reading(finding: Finding, subject: Subject) -> Iterator[str]:
         yield (
             "It could not have seen a cue that never fails in this data, or one that is fainter "
             "than the class itself. So test the model on data from another source."
+        )
+
+
+def _of_named_cue(
+    finding: Finding, guesses: np.ndarray, labels: np.ndarray, noun: str
+) -> Iterator[str]:
+    """The headline, the grounds and any caution, for a cue that `--ignore` gave."""
+    ignored, against = finding.figures["ignored"], int(np.sum(guesses != labels))
+    named = _some([repr(name) for names in ignored.values() for name in names])
+    sizes, readable = np.bincount(labels), finding.figures["tags"]["accuracy"]
+    # The share of mistakes that it spares someone who would otherwise guess the largest class.
+    spared = 1 - against / (len(labels) - sizes.max())
+    sway = float(np.exp(finding.log_prior[:, np.unique(finding.bias)]).std(axis=1).max())
+    if ignored["phrases"] and readable < _READABLE:
+        yield f"The features hardly tell {named} apart, so try other phrases for the cue."
+    elif spared < _TELLING and sway < _TELLING / 2:
+        yield f"The cue that you named, {named}, says almost nothing of the class."
+    elif against < LEAST_MISTAKES:
+        yield f"Too few {noun} contradict the cue that you named, {named}, to learn much from."
+    else:
+        yield f"The model was trained to ignore the cue that you named: {named}."
+    yield (
+        "That cue was given with `--ignore`, and not found from the labels. It points to the "
+        f"class of {len(labels) - against:,} of the {len(labels):,} {noun}, and stands in for the "
+        "simple model here."
+    )
+    if finding.kind == "shortcut":
+        yield (
+            "From the labels alone, there is good evidence of a shortcut. If that is another than "
+            "the one you named, this model still takes it: train without `--ignore` to compare."
         )
 
 
@@ -159,12 +193,7 @@ def _the_model(
 ) -> Iterator[str]:
     figures, rows = finding.figures, predictions[-1] >= 0
     who, kind = "This run" if trained else "`ula train`", figures["head"]["kind"]
-    if ignored := figures.get("ignored"):
-        named = _some([repr(name) for names in ignored.values() for name in names])
-        yield f"The cue was given with `--ignore`, and not found from the labels alone: {named}."
-        if (ratio := figures["tags"]["accuracy"]) < _READABLE and ignored["phrases"]:
-            yield f"The features tell those phrases apart only {ratio:.0%} of the time. Try others."
-    elif tags := figures.get("tags"):
+    if (tags := figures.get("tags")) and not figures.get("ignored"):
         yield (
             f"Your {tags['count']:,} bias tags were spread over all the {subject.noun} and used in "
             f"training. Held out, {tags['accuracy']:.0%} of them were predicted rightly."
@@ -184,7 +213,7 @@ def _the_model(
         return
     forced = ", as `--correct=always` asks" if figures.get("correct") == "always" else ""
     yield (
-        f"{who} gives a model that {'ignores' if finding.strength == 1 else 'partly ignores'} the "
+        f"{who} corrects the model {'fully' if finding.strength == 1 else 'in part'} for the "
         f"cue{forced}."
     )
     if len(predictions) < 2:
@@ -194,14 +223,13 @@ def _the_model(
         erm, ours = hits[:, against].mean(axis=1)
         suspects = int(np.sum(against & (finding.noise.likelier != subject.labels)))
         yield (
-            f"On the contradicting {subject.noun}, plain training (ERM) gives the label {erm:.1%} "
-            f"of the time, and this model {ours:.1%}."
+            f"On the contradicting {subject.noun}, plain training (ERM) gets {erm:.1%} "
+            f"right, and this model {ours:.1%}."
             + (f" That counts {suspects:,} labels that look wrong." if suspects > 1 else "")
         )
     erm, ours = hits[:, rows].mean(axis=1)
     yield (
-        f"The price: on data like yours, where the cue mostly holds, accuracy goes from {erm:.1%} "
-        f"to {ours:.1%}."
+        f"The price: on data like the training data, accuracy goes from {erm:.1%} to {ours:.1%}."
     )
 
 

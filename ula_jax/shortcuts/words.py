@@ -71,13 +71,11 @@ def ranked(likeness: np.ndarray, contrast: Contrast) -> list[tuple[int, float]]:
 
 
 def nearest_phrases(likeness: np.ndarray) -> np.ndarray:
-    """[N]: the phrase that each row stands for. One phrase is set against its absence.
+    """[N]: the phrase that each row stands for.
 
     Some phrases fit every image better than others do. So the rows are clustered, starting from
     the phrase that fits each unusually well.
     """
-    if likeness.shape[1] == 1:
-        likeness = np.hstack([likeness, -likeness])
     points = likeness - likeness.mean(axis=0)
     points -= points.mean(axis=1, keepdims=True)
     values = points.argmax(axis=1)
