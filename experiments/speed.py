@@ -147,6 +147,8 @@ def compare(
     device, rate, unloaded = None, matrix_rate, []
     if resolve_precision(settings.precision) == "bfloat16":
         device, rate = "cuda" if on_accelerator() else "cpu", bfloat16_matrix_rate
+    # Without the methods' sections, whose class is made at run time and cannot be sent.
+    settings = Settings(**{name: getattr(settings, name) for name in Settings.__dataclass_fields__})
     # A fresh process, since the loader's workers must not be forked from one that runs JAX.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as peer:
         row = peer.submit(_prepare_peer, task, settings, examples, trial_steps, device).result()

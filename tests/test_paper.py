@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from experiments.common import RESULTS
+from experiments.common import RESULTS, recorded
+from experiments.natural import naming
 from experiments.natural.tables import tables
 from experiments.paper import bench, comparisons, defaults
 from experiments.paper.__main__ import main
@@ -169,6 +170,11 @@ def test_the_docs_have_the_recorded_figures_on_photographs(results_page):
     filled = [table for table in tables(list(rows)).values() if table.strip().count("\n") > 1]
     assert len(filled) >= 4
     assert [table for table in filled if table.strip() not in results_page] == []
+
+
+def test_the_docs_have_the_recorded_figures_of_the_audit(results_page):
+    found = naming.tables(recorded(RESULTS / "naming.jsonl")).values()
+    assert [table for table in found if table not in results_page] == []
 
 
 @pytest.mark.parametrize("data", BENCHMARKS)
