@@ -13,11 +13,11 @@ docs/results.md has the accuracies.
 
 from ml_collections import ConfigDict
 
-from ula_jax.config import as_plus, check_variant, default_config, on_frozen_dinov2
+from ula_jax.config import as_plus, check_variant, default_config
 
 
 def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
-    check_variant("ccifar10", variant, "small", "frozen", "tuned", "paper", "plus")
+    check_variant("ccifar10", variant, "small", "paper", "plus")
     config = default_config()
     config.method = method
     config.data.name = "ccifar10"
@@ -46,15 +46,4 @@ def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
         elif method not in ("ula", "sla", "ula_plus"):
             config.finetune.learning_rate = config.baseline.learning_rate
             config.finetune.weight_decay = config.baseline.weight_decay
-    elif variant == "tuned":
-        config.data.update(conflict_ratio=0.05, validation_size=3000, image_size=64)
-        config.model.update(stem="imagenet", weights="timm/resnet18.a1_in1k")
-        config.pretrain.method = "none"
-        config.probe.update(epochs=10, learning_rate=3e-3, augment=False)
-        config.finetune.update(epochs=6, batch_size=128, learning_rate=1e-3, weight_decay=0.05)
-        config.finetune.augment.update(min_crop_area=0.5, jitter_probability=0.8)
-        config.finetune.augment.update(grey_probability=0.2, blur_probability=0.3)
-        config.plus.update(rotation=0.0, zoom=0.0, shift=0.0)
-    elif variant == "frozen":
-        on_frozen_dinov2(config, 112)
     return as_plus(config) if variant == "plus" else config

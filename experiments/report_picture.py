@@ -42,7 +42,8 @@ def top_of(report: Path, browser: Browser) -> bytes:
         page.goto(report.resolve().as_uri())
         page.add_style_tag(content=".side li:nth-child(n + 9) { display: none }")
         height = page.evaluate(
-            "(document.querySelector('article') ?? document.body).getBoundingClientRect().bottom"
+            "(document.querySelector('#examples article') ?? document.body)"
+            ".getBoundingClientRect().bottom"
         )
         shot = page.screenshot(
             full_page=True, clip={"x": 0, "y": 0, "width": WIDTH, "height": height + 16}

@@ -61,7 +61,7 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--data", type=str.lower, help="the data set, if there is a choice")
     parser.add_argument(
         "--scale",
-        choices=("small", "frozen", "tuned", "long", "paper"),
+        choices=("small", "frozen", "long", "paper"),
         default="small",
         help="the variant of the config (default: small, for two CPU cores)",
     )

@@ -13,7 +13,7 @@ from ula_jax.selection import main_rule
 
 Fields = Mapping[str, Any]
 _METHODS = ("ula_plus", "ula", "xrm", "jtt", "erm", "sla", "group_dro", "dfr")
-_TRIALS = {"small": 8, "frozen": 16, "tuned": 0, "long": 0, "paper": 64}
+_TRIALS = {"small": 8, "frozen": 16, "long": 0, "paper": 64}
 _AS_SHIPPED: Fields = {}
 _DRAWN = {"data.validation_from": "train"}
 _WARPS = {
