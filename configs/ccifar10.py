@@ -6,8 +6,11 @@ The default has the paper's sizes, needs an accelerator, and has not been run. I
 those of the authors' example script, and not the paper's tuned ones.
 
 `ccifar10:small` takes 5 to 20 minutes on two CPU cores. It has 30,000 training images at 5%,
-enlarged to 128 px, and an ImageNet ResNet-18 in place of pretraining. It fine-tunes the head alone,
-which gave uLA a better result than the few epochs of the whole network that two cores allow.
+enlarged to 128 px, and an ImageNet ResNet-18 in place of pretraining. It fine-tunes the head alone.
+
+`ccifar10:tuned` fine-tunes all of an ImageNet ResNet-18 instead, on all the images at 64 px, in
+about 12 minutes. It is made for `ula_plus`, whose resampling needs few epochs.
+
 docs/results.md has the accuracies.
 """
 
@@ -17,7 +20,7 @@ from ula_jax.config import as_plus, check_variant, default_config
 
 
 def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
-    check_variant("ccifar10", variant, "small", "paper", "plus")
+    check_variant("ccifar10", variant, "small", "tuned", "paper", "plus")
     config = default_config()
     config.method = method
     config.data.name = "ccifar10"
@@ -46,4 +49,12 @@ def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
         elif method not in ("ula", "sla", "ula_plus"):
             config.finetune.learning_rate = config.baseline.learning_rate
             config.finetune.weight_decay = config.baseline.weight_decay
+    elif variant == "tuned":
+        config.data.update(conflict_ratio=0.05, validation_size=5000, image_size=64)
+        config.model.update(stem="imagenet", weights="timm/resnet18.tv_in1k")
+        config.pretrain.method = "none"
+        config.probe.update(epochs=40, learning_rate=3e-3, augment=False)
+        config.finetune.update(epochs=2, batch_size=64, learning_rate=4e-4, weight_decay=0.05)
+        config.finetune.augment.min_crop_area = 1.0
+        config.baseline.update(learning_rate=4e-4, weight_decay=0.05)
     return as_plus(config) if variant == "plus" else config

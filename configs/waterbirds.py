@@ -6,22 +6,22 @@ The default has the paper's sizes, and needs an accelerator. As in the paper, Im
 take the place of pretraining. The rate and the decay are not the paper's tuned ones, but
 those of Sagawa et al. (2020), who made the data set.
 
-`waterbirds:small` is for two CPU cores: all the images, at 96 px, an ImageNet ResNet-18, and four
-epochs of AdamW. It takes about 16 minutes. Its rates are untuned.
-
-`waterbirds:frozen` trains only a head, on DINOv2's features at 182 px, which are cached.
+`waterbirds:small` is for two CPU cores. It has the same images and ResNet-50, but trains only a
+head. The first run takes about 12 minutes and caches the features, so later ones take seconds.
+`waterbirds:dinov2` is the same on DINOv2-S at 182 px.
 
 docs/results.md says what has been run, and docs/reproduce.md where the data goes.
 """
 
 from ml_collections import ConfigDict
 
-from ula_jax.config import as_plus, check_variant, default_config, on_frozen_dinov2
+from ula_jax.config import as_head_alone, as_plus, check_variant, default_config
 
 
-def get_config(variant: str = "") -> ConfigDict:
-    check_variant("waterbirds", variant, "small", "frozen", "paper", "plus")
+def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
+    check_variant("waterbirds", variant, "small", "dinov2", "paper", "plus")
     config = default_config()
+    config.method = method
     config.data.update(name="waterbirds", validation_size=1199)
     config.model.update(backbone="resnet50", width=64, weights="timm/resnet50.tv_in1k")
     config.pretrain.method = "none"
@@ -31,12 +31,12 @@ def get_config(variant: str = "") -> ConfigDict:
     config.finetune.augment.update(min_crop_area=0.7, flip_probability=0.5)
     config.selection.criterion = "worst"
     if variant == "small":
-        config.data.image_size = 96
-        config.model.update(backbone="resnet18", weights="timm/resnet18.a1_in1k")
-        config.probe.update(epochs=10, augment=False)
-        config.finetune.update(optimizer="adamw", schedule="cosine", epochs=4, learning_rate=5e-4)
-    elif variant == "frozen":
-        on_frozen_dinov2(config, 182)
+        as_head_alone(config, method, 1e-3)
+        config.probe.learning_rate, config.finetune.tau = 3e-4, 0.3
+    elif variant == "dinov2":
+        config.data.image_size = 182
+        config.model.update(backbone="dinov2_small", weights="facebook/dinov2-small")
+        as_head_alone(config, method, 3e-4)
     config.baseline.learning_rate = config.finetune.learning_rate
     config.baseline.weight_decay = config.finetune.weight_decay
     return as_plus(config) if variant == "plus" else config

@@ -145,11 +145,11 @@ def test_frozen_features_are_shared_and_predictions_see_the_pixels_of_training(
     fields = {"model.backbone": "resnet18", "model.width": 4, "model.weights": weights}
     fields |= {"data.root": root, "data.image_size": 16, "finetune.epochs": 1}
     pipeline.run(
-        config := load_config("waterbirds:frozen", fields | {"method": "erm"}), tmp_path / "erm"
+        config := load_config("waterbirds:small", fields | {"method": "erm"}), tmp_path / "erm"
     )
     with monkeypatch.context() as patch:
         patch.delattr(extract, "_joined")
-        pipeline.run(load_config("waterbirds:frozen", fields | {"method": "sla"}), tmp_path / "sla")
+        pipeline.run(load_config("waterbirds:small", fields | {"method": "sla"}), tmp_path / "sla")
 
     model, test = ula_jax.load(tmp_path / "erm"), load_dataset(settings_from(config).data, 0).test
     trained_on = set(map(bytes, test.examples.images[:]))

@@ -13,7 +13,7 @@ from ula_jax.selection import main_rule
 
 Fields = Mapping[str, Any]
 _METHODS = ("ula_plus", "ula", "xrm", "jtt", "erm", "sla", "group_dro", "dfr")
-_TRIALS = {"small": 8, "frozen": 16, "long": 0, "paper": 64}
+_TRIALS = {"small": 16, "dinov2": 16, "tuned": 0, "long": 0, "paper": 64}
 _AS_SHIPPED: Fields = {}
 _DRAWN = {"data.validation_from": "train"}
 _WARPS = {
@@ -56,6 +56,19 @@ def benchmark(bench: Bench) -> str:
         dict.fromkeys(bench.methods or _METHODS, _AS_SHIPPED),
         _COLUMNS[bench.data],
     )
+
+
+def ceiling(bench: Bench) -> str:
+    """What the proxy costs uLA+: the same run, with the true bias of each training image."""
+    proxies = {"the finder's": {}, "the true bias": {"plus.use_tags": True}}
+    rule = main_rule(settings_from(bench.load(bench.config, {"method": "ula_plus"}))) or "own"
+
+    def row(proxy: str) -> list[str]:
+        fields = {"method": "ula_plus", **RATIOS["5%"], **proxies[proxy]}
+        jobs = [bench.run_job({**fields, "seed": seed}) for seed in bench.seeds]
+        return [proxy, cell(bench.measure("benchmark", jobs), rule, "balanced")]
+
+    return markdown_table(["the proxy of uLA+", "5%"], map(row, proxies))
 
 
 def attributes(bench: Bench) -> str:

@@ -1,6 +1,9 @@
 """Precision, compilation and what a run says about its devices."""
 
+import platform
 import re
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -116,3 +119,30 @@ def test_a_gpu_that_jax_cannot_see_gets_a_warning(tmp_path, monkeypatch, caplog,
     monkeypatch.delenv("JAX_PLATFORMS", raising=False)
     hardware.warn_of_an_unseen_gpu()
     assert ("JAX cannot see it" in caplog.text) is warns
+
+
+FREEING = """
+from ula_jax.training import hardware
+import numpy as np
+
+hardware._MOST_CORES_FOR_ONE_ARENA, hardware._has_gpu = 4096, bool
+hardware.keep_freed_memory()
+
+def resident_mib():
+    return int(open("/proc/self/statm").read().split()[1]) // 256
+
+for mib in (600, 100):
+    before, block, after_it = resident_mib(), np.ones(mib << 20, "u1"), np.ones(1 << 20, "u1")
+    del block
+    print(resident_mib() - before)
+"""
+
+
+@pytest.mark.skipif(
+    platform.libc_ver()[0] != "glibc" or platform.libc_ver()[1] < "2.35", reason="needs glibc 2.35"
+)
+def test_freed_memory_is_kept_unless_the_block_is_huge():
+    done = subprocess.run([sys.executable, "-c", FREEING], capture_output=True, check=True)
+    huge, large = map(int, done.stdout.split())
+    assert huge < 20
+    assert large > 90

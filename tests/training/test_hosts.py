@@ -37,13 +37,13 @@ def counted(self, rows):
 def hook(event, arguments):
     if event == "open" and "runs-of-" in str(arguments[0]):
         noted["opened"] += 1
-    if event == "open" and "/photos/images/" in str(arguments[0]):
-        noted["photos"] += 1
+    if event == "open" and sys._getframe(1).f_code.co_name == "_inspect":
+        noted["checked"] += 1
 
 LazyImages.__getitem__ = counted
 sys.addaudithook(hook)
 for name, arguments in runs.items():
-    noted = notes[name] = {"images": 0, "opened": 0, "photos": 0}
+    noted = notes[name] = {"images": 0, "opened": 0, "checked": 0}
     assert train_main([*arguments, *sys.argv[2:]]) == 0
 print("NOTES", json.dumps(notes))
 """
@@ -172,8 +172,8 @@ def test_every_layout_trains_the_same_models(layouts):
         # Half, but for the repeats that even the shares out.
         share = notes(second)[run]["images"] / notes(printed["one"][0])[run]["images"]
         assert 0.4 < share < 0.65
-    opened = [notes(output)["own"]["photos"] for output in (second, printed["one"][0])]
-    assert 0.3 < opened[0] / opened[1] < 0.6
+    checked = [notes(output)["own"]["checked"] for output in (first, second, printed["one"][0])]
+    assert checked == [39, 39, 78]
 
 
 @pytest.mark.slow

@@ -66,16 +66,17 @@ def as_plus(config: ConfigDict) -> ConfigDict:
     return config
 
 
-def on_frozen_dinov2(config: ConfigDict, image_size: int) -> None:
+def as_head_alone(config: ConfigDict, method: str, rate: float) -> None:
     """For a config file: only a head trains, on features that are computed once."""
-    config.data.image_size = image_size
-    config.model.update(backbone="dinov2_small", weights="facebook/dinov2-small")
     config.pretrain.method = "none"
-    config.probe.update(epochs=5, learning_rate=3e-4, augment=False)
+    config.probe.update(epochs=5, learning_rate=rate, augment=False)
     config.finetune.update(freeze_backbone=True, optimizer="adamw", schedule="cosine", epochs=10)
-    config.finetune.update(batch_size=64, learning_rate=3e-4, weight_decay=0.1)
+    config.finetune.update(batch_size=64, learning_rate=rate, weight_decay=0.1)
     config.finetune.augment.update(min_crop_area=1.0, flip_probability=0.0)
-    config.baseline.update(learning_rate=3e-4, weight_decay=0.1)
+    if method in ("dfa", "masktune"):
+        # These need more than a head. The rate is untuned.
+        config.finetune.update(freeze_backbone=False, epochs=2, learning_rate=5e-5)
+    config.baseline.update(learning_rate=config.finetune.learning_rate, weight_decay=0.1)
 
 
 def shipped_configs() -> dict[str, Path]:

@@ -14,7 +14,9 @@ _log = logging.getLogger(__name__)
 _DEVICE_FILES = Path("/dev")
 _MOST_COMPILED_BYTES = 2**30
 _MOST_CORES_FOR_ONE_ARENA = 16
-_MALLOC_OPTIONS = {-1: -1, -4: 0, -8: 1}  # M_TRIM_THRESHOLD, M_MMAP_MAX and M_ARENA_MAX.
+# The heap may come to hold a block several times over, so larger ones go back to the system.
+_LARGEST_KEPT_BLOCK = 2**29
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def resolve_precision(precision: str) -> str:
@@ -50,8 +52,10 @@ def keep_freed_memory() -> None:
     # Many threads would wait for each other at the one arena.
     is_small = (os.cpu_count() or 1) <= _MOST_CORES_FOR_ONE_ARENA and not _has_gpu()
     if platform.libc_ver()[0] == "glibc" and is_small and not is_chosen:
-        for option, value in _MALLOC_OPTIONS.items():
-            ctypes.CDLL(None).mallopt(option, value)
+        mallopt = ctypes.CDLL(None).mallopt
+        if mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT_BLOCK):  # An old glibc refuses so high a one.
+            mallopt(_M_TRIM_THRESHOLD, 2 * _LARGEST_KEPT_BLOCK)
+            mallopt(_M_ARENA_MAX, 1)
 
 
 def stop_keeping_compiled_programs() -> None:
