@@ -9,7 +9,7 @@ those of the authors' example script, and not the paper's tuned ones.
 enlarged to 128 px, and an ImageNet ResNet-18 in place of pretraining. It fine-tunes the head alone.
 
 `ccifar10:tuned` fine-tunes all of an ImageNet ResNet-18 instead, on all the images at 64 px, in
-about 12 minutes. It is made for `ula_plus`, whose resampling needs few epochs.
+about 22 minutes of one core. It is made for `ula_plus`, whose resampling needs few epochs.
 
 docs/results.md has the accuracies.
 """

@@ -7,8 +7,8 @@ take the place of pretraining. The rate and the decay are not the paper's tuned 
 those of Sagawa et al. (2020), who made the data set.
 
 `waterbirds:small` is for two CPU cores. It has the same images and ResNet-50, but trains only a
-head. The first run takes about 12 minutes and caches the features, so later ones take seconds.
-`waterbirds:dinov2` is the same on DINOv2-S at 182 px.
+head. The first run takes about 20 minutes of one core and caches the features, so later ones take
+seconds. `waterbirds:dinov2` is the same on DINOv2-S at 182 px.
 
 docs/results.md says what has been run, and docs/reproduce.md where the data goes.
 """

@@ -39,12 +39,6 @@ def write_celeba(root: Path, sizes: tuple[int, int, int] = (162_770, 19_867, 19_
     (folder / "list_eval_partition.csv").write_text("\n".join(partition))
 
 
-def write_waterbirds(root: Path) -> None:
-    rows = _write_images(root / "waterbirds", (4795, 1199, 5794), (500, 375))
-    lines = ["img_filename,split,y,place", *(",".join(map(str, row)) for row in rows)]
-    (root / "waterbirds" / "metadata.csv").write_text("\n".join(lines))
-
-
 def _write_images(
     folder: Path, sizes: tuple[int, int, int], size: tuple[int, int]
 ) -> Iterator[tuple[str, int, int, int]]:

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ula_jax.data.wording import counted, some
 from ula_jax.shortcuts.finding import Kind
 from ula_jax.shortcuts.verdict import Verdict
+from ula_jax.wording import counted, some
 
 Sections = Mapping[str, Any]
 _IS_THE_CUE = 0.85  # Below this, a property only goes with the cue.

@@ -10,11 +10,11 @@ from ula_jax.audit.own_model import Slice
 from ula_jax.audit.pools import Album, Pool
 from ula_jax.audit.questions import Wording
 from ula_jax.audit.views import Seen, firm_rows
-from ula_jax.data.wording import printable
 from ula_jax.shortcuts.evidence import LEAST_MEMBERS
 from ula_jax.shortcuts.finding import Finding
 from ula_jax.shortcuts.words import Contrast, ranked
 from ula_jax.training import hosts
+from ula_jax.wording import printable
 
 _log = logging.getLogger(__name__)
 _IMAGES_FOR_CUE, _PER_SIDE = 256, 24

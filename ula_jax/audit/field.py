@@ -9,7 +9,6 @@ from ula_jax.audit.pools import Album, named
 from ula_jax.audit.properties import setting_apart
 from ula_jax.audit.views import Seen, tally
 from ula_jax.data.properties import Property
-from ula_jax.data.wording import printable
 from ula_jax.shortcuts.evidence import LEAST_MEMBERS
 from ula_jax.shortcuts.field import (
     copies_across,
@@ -18,6 +17,7 @@ from ula_jax.shortcuts.field import (
     looks_of,
     strangeness,
 )
+from ula_jax.wording import printable
 
 _MOST_COMPARED, _MOST_ROWS, _MOST_ILLUSTRATED, _SHOWN = 24, 400, 4, 8
 _LISTED = 24

@@ -8,10 +8,10 @@ import numpy as np
 from ula_jax.audit.pools import DATA, Album
 from ula_jax.audit.properties import setting_apart
 from ula_jax.audit.views import Seen, tally
-from ula_jax.data.wording import printable
 from ula_jax.shortcuts.evidence import LEAST_MEMBERS
 from ula_jax.shortcuts.field import looks_of
 from ula_jax.shortcuts.slices import at_best, leans_on_cue, worst_slices
+from ula_jax.wording import printable
 
 _MOST_SLICES, _SHOWN, _DIRECTIONS = 4, 8, 8
 Slice = tuple[Seen, np.ndarray]

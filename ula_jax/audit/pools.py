@@ -12,9 +12,9 @@ from ula_jax.data.formats import has_image_suffix
 from ula_jax.data.images import LazyImages
 from ula_jax.data.pixels import as_pixels
 from ula_jax.data.types import UNLABELLED, About, Dataset, EvaluationData
-from ula_jax.data.wording import printable
 from ula_jax.errors import UserError
 from ula_jax.report.thumbnails import thumbnail
+from ula_jax.wording import printable
 
 Example = dict[str, Any]  # Its "set", its "row" there, and its "path".
 DATA, TEST, FIELD = "data", "test", "field"

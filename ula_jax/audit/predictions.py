@@ -21,9 +21,9 @@ from ula_jax.data.own.names import match_names, whole_number
 from ula_jax.data.own.roles import HEADINGS
 from ula_jax.data.sheet import keyword
 from ula_jax.data.types import About
-from ula_jax.data.wording import counted, printable, some
 from ula_jax.errors import UserError
 from ula_jax.models.pretrained import refuse_pickles
+from ula_jax.wording import counted, printable, some
 
 _log = logging.getLogger(__name__)
 _PATH = (*HEADINGS["path"], "name", "names", "id", "imageid", "imgid", "row")

@@ -7,8 +7,8 @@ import numpy as np
 
 from ula_jax.audit.pools import Album, Pool
 from ula_jax.data.properties import Property
-from ula_jax.data.wording import printable
 from ula_jax.shortcuts.naming import Sample, follows_the_cue, one_against_the_rest
+from ula_jax.wording import printable
 
 # Classes differ a little in everything, so a property has to do well, and not only beat chance.
 _GIVES_AWAY, _IS_CUE, _SETS_APART = 0.8, 0.75, 0.7

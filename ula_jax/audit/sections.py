@@ -13,10 +13,10 @@ from ula_jax.audit.properties import giveaways, of_the_cue
 from ula_jax.audit.questions import Material
 from ula_jax.audit.views import firm_rows, has_cue, seen_by
 from ula_jax.data.types import Dataset
-from ula_jax.data.wording import printable
 from ula_jax.shortcuts.field import nearest_others
 from ula_jax.shortcuts.finding import Finding
 from ula_jax.shortcuts.rows import joined
+from ula_jax.wording import printable
 
 ASKED = ("words", "field", "predictions")
 SECTIONS = ("properties", "cue_properties", "test", "suspect_labels", "copies", *ASKED)

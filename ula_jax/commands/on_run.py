@@ -5,7 +5,6 @@ import logging
 import re
 
 from ula_jax.commands.output import check_out, write_out
-from ula_jax.data.wording import printable
 from ula_jax.errors import UserError
 from ula_jax.export import exported_files
 from ula_jax.model import load
@@ -14,6 +13,7 @@ from ula_jax.runs.evaluating import evaluated
 from ula_jax.runs.folder import RunFolder
 from ula_jax.runs.reporting import add_evaluation, write_report
 from ula_jax.storage.places import Place, make_folder
+from ula_jax.wording import printable
 
 _log = logging.getLogger(__name__)
 _EXPORTED = ("config.json", "model.safetensors", "model.onnx")  # Not for every network.

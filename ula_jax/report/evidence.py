@@ -8,10 +8,10 @@ import numpy as np
 from scipy.special import expit
 
 from ula_jax.data.types import UNKNOWN_BIAS, Catalog, Dataset
-from ula_jax.data.wording import printable
 from ula_jax.report.observations import Observations
 from ula_jax.report.thumbnails import thumbnail
 from ula_jax.shortcuts.noise import Noise
+from ula_jax.wording import printable
 
 Picture = Callable[[int, int], str | None]  # From a row and a width to a data URI.
 CELLS_HEADER = ("path", "split", "label", "proxy", "cell", "score")

@@ -6,16 +6,14 @@ from typing import Any
 
 import jinja2
 
-from ula_jax.data.wording import counted, printable
 from ula_jax.report import summary, tallies
 from ula_jax.report.curves import History, curves
 from ula_jax.report.evidence import FULL_GALLERIES
 from ula_jax.report.intervals import THIN, percent, wilson
+from ula_jax.wording import counted, printable
 
-# Control characters, the marks that would reverse the rest of a sentence, and halves of characters.
-_INVISIBLE = re.compile(
-    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udc7f\udd00-\udfff]"
-)
+# Control characters, and the marks that would reverse the rest of a sentence.
+_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("ula_jax.report"),
     autoescape=True,

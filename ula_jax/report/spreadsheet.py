@@ -4,14 +4,12 @@ import re
 from collections.abc import Iterable
 from itertools import chain
 
-from ula_jax.data.wording import printable
+from ula_jax.wording import printable
 
 # Not `float`, which also takes "-inf" and "+1_0": a spreadsheet would evaluate those.
 _NUMBER = re.compile(r"[+-]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 # Some locales split at semicolons or tabs, which `csv` would leave outside quotes.
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
-# The surrogates that stand for no byte of a file's name.
-_HALF_CHARACTER = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 
 
 def csv_text(header: Iterable[object], rows: Iterable[Iterable[object]]) -> str:
@@ -23,7 +21,7 @@ def csv_text(header: Iterable[object], rows: Iterable[Iterable[object]]) -> str:
     "a, b.jpg",-1
     """
     text = "".join(",".join(map(_field, row)) + "\n" for row in chain([header], rows))
-    return printable(_HALF_CHARACTER.sub(lambda match: ascii(match[0])[1:-1], text))
+    return printable(text)
 
 
 def _field(value: object) -> str:

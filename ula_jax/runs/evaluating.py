@@ -7,13 +7,13 @@ import numpy as np
 from ula_jax.data.mirror import own_copy
 from ula_jax.data.own import read_for_evaluation
 from ula_jax.data.types import EvaluationData
-from ula_jax.data.wording import printable
 from ula_jax.evaluation import scores
 from ula_jax.model import Model, logits_of
 from ula_jax.report.intervals import wilson
 from ula_jax.runs.folder import RunFolder
 from ula_jax.runs.reporting import count_known
 from ula_jax.storage.places import Place, place, same_file
+from ula_jax.wording import printable
 
 
 def evaluated(

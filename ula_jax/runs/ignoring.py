@@ -11,13 +11,13 @@ from ula_jax.audit.pools import Pool, data_pool
 from ula_jax.data.properties import Property
 from ula_jax.data.sheet import keyword
 from ula_jax.data.types import Dataset
-from ula_jax.data.wording import some
 from ula_jax.errors import UserError
 from ula_jax.features.meanings import Describer, find_describer
 from ula_jax.shortcuts.naming import binned
 from ula_jax.shortcuts.tags import worth_tagging
 from ula_jax.shortcuts.words import nearest_phrases, phrases_in
 from ula_jax.training import hosts
+from ula_jax.wording import some
 
 _log = logging.getLogger(__name__)
 _TAGGED, _MOST_PHRASES, _MOST_VALUES = 480, 32, 256

@@ -9,9 +9,10 @@ from ula_jax.shortcuts.candidates import SOME_SUPPORT
 from ula_jax.shortcuts.finder import LEAST_MISTAKES, LEAST_PER_CLASS
 from ula_jax.shortcuts.finding import Finding, Kind
 from ula_jax.shortcuts.noise import Noise
+from ula_jax.wording import some
 
 _COLLAPSE = 0.25  # Of accuracy, below the proxy's.
-_NAMED, _READABLE, _TELLING = 5, 0.7, 0.1
+_READABLE, _TELLING = 0.7, 0.1
 _FORCE = " If you know that there is a shortcut, `--correct=always` trains past it."
 
 
@@ -105,7 +106,7 @@ def reading(finding: Finding, subject: Subject) -> Iterator[str]:
             "It is sure of itself on many of those, and yet their labels hold up. So it "
             "seems to go by some cue other than the class."
             + (
-                f" That is clearest where it guesses {_some(cued)}."
+                f" That is clearest where it guesses {some(cued)}."
                 if 0 < 2 * len(cued) < len(subject.classes)
                 else ""
             )
@@ -144,7 +145,7 @@ def _of_named_cue(
 ) -> Iterator[str]:
     """The headline, the grounds and any caution, for a cue that `--ignore` gave."""
     ignored, against = finding.figures["ignored"], int(np.sum(guesses != labels))
-    named = _some([repr(name) for names in ignored.values() for name in names])
+    named = some([repr(name) for names in ignored.values() for name in names])
     sizes, readable = np.bincount(labels), finding.figures["tags"]["accuracy"]
     # The share of mistakes that it spares someone who would otherwise guess the largest class.
     spared = 1 - against / (len(labels) - sizes.max())
@@ -251,10 +252,5 @@ def _odd_rows(finding: Finding, subject: Subject) -> Iterator[str]:
     if outliers := [subject.names[row] for row in finding.figures.get("outliers", ())]:
         yield (
             "Left out for lying absurdly far from all the rest, as a code for a missing value "
-            f"does: {'row ' if outliers[0].isdecimal() else ''}{_some(outliers)}."
+            f"does: {'row ' if outliers[0].isdecimal() else ''}{some(outliers)}."
         )
-
-
-def _some(names: Sequence[str]) -> str:
-    rest = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]) + rest

@@ -186,6 +186,12 @@ def test_a_table_in_each_split_folder(tmp_path):
     assert sizes(read(tmp_path)) == (6, 4, 2)
 
 
+def test_a_table_with_predictions_is_read_only_if_it_has_labels_too(tmp_path):
+    write(tmp_path, "{n}.png", "path,Label,prediction", "{n}.png,{c},cat")
+    write(tmp_path, "{n}.png", "path,prediction,confidence", "{n}.png,cat,0.9", "out.csv")
+    assert sizes(read(tmp_path)) == (6, 2, 0)
+
+
 def test_a_contests_folder(tmp_path):
     write(tmp_path, "train_images/{n}.png", "id,label", "{n},{c}", "train.csv")
     write(tmp_path, "test_images/{n}.png", "id", "{n}", "test.csv", range(3))

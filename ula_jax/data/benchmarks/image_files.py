@@ -10,8 +10,8 @@ import numpy as np
 from ula_jax.data.formats import UNREADABLE, fault_in_words
 from ula_jax.data.images import Digests, LazyImages
 from ula_jax.data.pixels import benchmark_pixels, decode
-from ula_jax.data.wording import some
 from ula_jax.errors import UserError
+from ula_jax.wording import some
 
 _ENDINGS = (b"\xff\xd9", b"IEND\xaeB`\x82")  # The last bytes of a whole JPEG, and of a whole PNG.
 _TAIL_BYTES = 64

@@ -16,8 +16,8 @@ from ula_jax.data.benchmarks.splits import (
 from ula_jax.data.benchmarks.systematic import systematic_splits
 from ula_jax.data.files import files_of
 from ula_jax.data.types import Dataset, Examples
-from ula_jax.data.wording import some
 from ula_jax.errors import UserError
+from ula_jax.wording import some
 
 NUM_SHAPES = NUM_COLORS = 6
 TRAIN_SIZE, TEST_SIZE = 180_000, 54_000

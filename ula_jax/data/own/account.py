@@ -7,7 +7,7 @@ import numpy as np
 
 from ula_jax.data.own.classes import Coded
 from ula_jax.data.own.listing import TEST, VALIDATION, Listing
-from ula_jax.data.wording import counted, printable, some
+from ula_jax.wording import counted, printable, some
 
 _CLASSES_SHOWN = 20
 

@@ -16,8 +16,8 @@ from ula_jax.data.own.listing import Listing, Row
 from ula_jax.data.own.names import as_text, tidy
 from ula_jax.data.own.roles import Roles, position
 from ula_jax.data.own.splits import parse_splits, split_words
-from ula_jax.data.wording import counted, some
 from ula_jax.errors import UnlabelledError, UserError
+from ula_jax.wording import counted, some
 
 ARRAY_SUFFIXES = (".npz", ".npy")
 _KEYS = {

@@ -13,10 +13,11 @@ from ula_jax.data.own.folders import images_among, level_of, list_folder
 from ula_jax.data.own.listing import TRAIN, Listing
 from ula_jax.data.own.names import naturally_sorted, split_within, words_of
 from ula_jax.data.own.parquet import PACKED
-from ula_jax.data.own.roles import Roles, UndecidedError
+from ula_jax.data.own.roles import HEADINGS, Roles, UndecidedError
 from ula_jax.data.own.table import ImageTable, list_tables, open_table
-from ula_jax.data.wording import counted, some
+from ula_jax.data.sheet import keyword
 from ula_jax.errors import UserError
+from ula_jax.wording import counted, some
 
 # Text and JSON files are mostly notes, so a table among them has to have a telling name.
 _TELLING = re.compile(r"labels?|metadata|annotations?|list|data|dataset|export")
@@ -120,8 +121,9 @@ def _describing(paths: Sequence[Path], given: Roles) -> tuple[list[ImageTable], 
             is_meant = "metadata" in words_of(path.stem) or path.suffix.lower() == ".parquet"
             faults += [error] * (is_meant or not isinstance(error, UndecidedError))
             continue
-        is_ours = "prediction" in table.columns.headings
-        if table.finder.share_found(table.names) and not is_ours:
+        words = set(map(keyword, table.columns.headings))
+        is_output = "prediction" in words and words.isdisjoint(HEADINGS["label"])
+        if table.finder.share_found(table.names) and not is_output:
             tables.append(table)
     packed = [table.columns.path for table in tables if PACKED.fullmatch(table.names[0])]
     homes = {

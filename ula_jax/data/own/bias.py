@@ -9,7 +9,7 @@ import numpy as np
 from ula_jax.data.own.listing import TEST, Listing
 from ula_jax.data.own.names import tidy, words_of
 from ula_jax.data.types import UNKNOWN_BIAS
-from ula_jax.data.wording import counted, some
+from ula_jax.wording import counted, some
 
 _MOST_FRACTIONS, _MOST_INTEGERS = 10, 20  # With more values than this, a column is a measurement.
 _MISSING = ("", "na", "n/a", "nan", "null", "none", "unknown", "?", "-")  # Among numbers only.

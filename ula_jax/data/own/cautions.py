@@ -8,7 +8,7 @@ import numpy as np
 
 from ula_jax.data.own.classes import Coded
 from ula_jax.data.own.listing import SPLIT_NAMES, TEST, TRAIN, VALIDATION, Listing
-from ula_jax.data.wording import counted, some
+from ula_jax.wording import counted, some
 
 
 def missing_classes(classes: Coded, parts: Sequence[np.ndarray]) -> list[str]:

@@ -19,8 +19,8 @@ from ula_jax.data.own.names import (
     whole_number,
 )
 from ula_jax.data.types import UNKNOWN_BIAS
-from ula_jax.data.wording import counted, some
 from ula_jax.errors import UserError
+from ula_jax.wording import counted, some
 
 MAX_CLASSES = 2000
 _STRAY_MARKS = ".,;'\"“”„"

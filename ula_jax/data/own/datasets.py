@@ -21,9 +21,9 @@ from ula_jax.data.own.listing import TEST, TRAIN, VALIDATION, Listing
 from ula_jax.data.own.splits import capped, grouped_validation_mask, validation_mask
 from ula_jax.data.pixels import Target
 from ula_jax.data.types import BiasLabels, Catalog, Dataset, EvaluationData, Examples, TrainingData
-from ula_jax.data.wording import counted, printable, some
 from ula_jax.errors import UserError
 from ula_jax.storage.places import place
+from ula_jax.wording import counted, printable, some
 
 _LEAST_SIDE, _MOST_SIDE = 8, 224
 _log = logging.getLogger(__name__)

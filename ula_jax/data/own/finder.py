@@ -17,8 +17,8 @@ from ula_jax.data.files import files_under
 from ula_jax.data.formats import has_image_suffix, is_foreign
 from ula_jax.data.own.names import folded, split_within, tidy
 from ula_jax.data.own.parquet import PACKED
-from ula_jax.data.wording import some
 from ula_jax.errors import UserError
+from ula_jax.wording import some
 
 # Such a folder lies beside the images' folders, and not above them.
 TABLE_FOLDER = re.compile(r"annotations?|labels?|lists?|meta(data)?|splits?|csvs?", re.IGNORECASE)

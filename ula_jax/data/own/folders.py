@@ -16,8 +16,8 @@ from ula_jax.data.own.names import folded, path_order, split_of
 from ula_jax.data.own.roles import Roles
 from ula_jax.data.own.splits import parse_splits, split_meanings
 from ula_jax.data.sheet import keyword
-from ula_jax.data.wording import counted, some
 from ula_jax.errors import UnlabelledError, UserError
+from ula_jax.wording import counted, some
 
 _LAYOUT = "Put the images of each class in a folder of their own, or list them in a CSV file."
 

@@ -25,8 +25,8 @@ from ula_jax.data.own.names import match_names
 from ula_jax.data.own.table import list_paths
 from ula_jax.data.pixels import Target
 from ula_jax.data.types import UNLABELLED, EvaluationData, Examples
-from ula_jax.data.wording import counted, printable, some
 from ula_jax.errors import UnlabelledError, UserError
+from ula_jax.wording import counted, printable, some
 
 _log = logging.getLogger(__name__)
 _READERS = 8

@@ -22,8 +22,8 @@ from ula_jax.data.own.parquet import PACKED, unpacker
 from ula_jax.data.pixels import DECODING_VERSION, Target, decode
 from ula_jax.data.properties import Property, column_property, image_properties
 from ula_jax.data.types import About
-from ula_jax.data.wording import counted, printable, some
 from ula_jax.errors import UserError
+from ula_jax.wording import counted, printable, some
 
 # Has some work done for each of so many rows, which are described, and gives every outcome.
 Divider = Callable[

@@ -23,7 +23,7 @@ from ula_jax.data.formats import UNREADABLE, fault_in_words
 from ula_jax.data.pixels import DECODING_VERSION, Opened, Target, opened
 from ula_jax.data.properties import MEASURES, measure
 from ula_jax.data.row_cache import RowCache, row_cache
-from ula_jax.data.wording import counted
+from ula_jax.wording import counted
 
 # `identity` hashes the pixels, so that it matches a copy with other metadata or another format.
 FACTS = np.dtype(

@@ -8,7 +8,7 @@ from typing import Any
 
 from ula_jax.data.own.listing import TEST, TRAIN, VALIDATION
 from ula_jax.data.sheet import keyword
-from ula_jax.data.wording import printable
+from ula_jax.wording import printable
 
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), TRAIN),

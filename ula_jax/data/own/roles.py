@@ -12,8 +12,8 @@ from ula_jax.data.own.listing import TRAIN
 from ula_jax.data.own.names import split_within, words_of
 from ula_jax.data.own.splits import flagged_split, truth_of
 from ula_jax.data.sheet import keyword
-from ula_jax.data.wording import some
 from ula_jax.errors import UnlabelledError, UserError
+from ula_jax.wording import some
 
 Roles = Mapping[str, Sequence[str]]  # The names that the user gave. None at all rules a role out.
 

@@ -28,8 +28,8 @@ from ula_jax.data.own.roles import (
 )
 from ula_jax.data.own.splits import parse_splits, split_words
 from ula_jax.data.sheet import keyword
-from ula_jax.data.wording import counted, some
 from ula_jax.errors import UserError
+from ula_jax.wording import counted, some
 
 _MOST_OTHER_COLUMNS = 200
 

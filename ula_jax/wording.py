@@ -1,7 +1,11 @@
 """Pieces of messages."""
 
 import itertools
+import re
 from collections.abc import Collection
+
+# The surrogates that stand for no byte of a file's name.
+_HALF_CHARACTER = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
@@ -28,4 +32,5 @@ def printable(name: str) -> str:
     """Spells out the bytes of a file name that are not UTF-8, which no page or CSV could hold."""
     if name.isascii():
         return name
+    name = _HALF_CHARACTER.sub(lambda match: ascii(match[0])[1:-1], name)
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
