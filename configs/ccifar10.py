@@ -11,16 +11,19 @@ enlarged to 128 px, and an ImageNet ResNet-18 in place of pretraining. It fine-t
 `ccifar10:tuned` fine-tunes all of an ImageNet ResNet-18 instead, on all the images at 64 px, in
 about 22 minutes of one core. It is made for `ula_plus`, whose resampling needs few epochs.
 
+`ccifar10:dinov2` fits a head on a frozen DINOv2-S at 112 px. The features of all the images take
+about 40 minutes of one core, and are cached.
+
 docs/results.md has the accuracies.
 """
 
 from ml_collections import ConfigDict
 
-from ula_jax.config import as_plus, check_variant, default_config
+from ula_jax.config import as_head_alone, as_plus, check_variant, default_config
 
 
 def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
-    check_variant("ccifar10", variant, "small", "tuned", "paper", "plus")
+    check_variant("ccifar10", variant, "small", "tuned", "dinov2", "paper", "plus")
     config = default_config()
     config.method = method
     config.data.name = "ccifar10"
@@ -57,4 +60,10 @@ def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
         config.finetune.update(epochs=2, batch_size=64, learning_rate=4e-4, weight_decay=0.05)
         config.finetune.augment.min_crop_area = 1.0
         config.baseline.update(learning_rate=4e-4, weight_decay=0.05)
+    elif variant == "dinov2":
+        config.data.update(conflict_ratio=0.05, validation_size=5000, image_size=112)
+        config.model.update(
+            backbone="dinov2_small", stem="imagenet", weights="facebook/dinov2-small"
+        )
+        as_head_alone(config, method, 3e-4)
     return as_plus(config) if variant == "plus" else config

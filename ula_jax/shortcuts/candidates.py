@@ -63,7 +63,9 @@ def candidates(
     worth = [_support(each, each.firmness, best, examples, erm_hits) for each in found]
     ranked = np.argsort(worth)[::-1][: max(2, _MOST_TRIED_OUTPUTS // classes)]
     firm = [at for at in ranked if worth[at] > SOME_SUPPORT]
-    _log.info("Tried %d simple models, of which %d may read a cue", len(found), len(firm))
+    _log.info(
+        "Fitted %d simple models; the mistakes of %d hint at a shortcut", len(found), len(firm)
+    )
     # Wrong labels blur a head. So the most promising get a second one, which doubts those labels.
     trust = dict.fromkeys(firm, weights)
     for is_first in (True, False):

@@ -183,9 +183,8 @@ def _what_is_lacking(finding: Finding, subject: Subject) -> str:
             f"{LEAST_PER_CLASS} of each."
         )
     return (
-        "Almost nothing contradicts a simple model, which means a shortcut that hardly ever "
-        f"fails here, or an easy task. To tell, add {noun} in which a class appears in unusual "
-        "conditions."
+        f"Too few {noun} clearly contradict it to tell a shortcut that seldom fails here from an "
+        f"easy task. To tell, add {noun} in which a class appears in unusual conditions."
     )
 
 
