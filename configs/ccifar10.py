@@ -12,7 +12,7 @@ enlarged to 128 px, and an ImageNet ResNet-18 in place of pretraining. It fine-t
 about 22 minutes of one core. It is made for `ula_plus`, whose resampling needs few epochs.
 
 `ccifar10:dinov2` fits a head on a frozen DINOv2-S at 112 px. The features of all the images take
-about 40 minutes of one core, and are cached.
+about 30 minutes of one core, and are cached.
 
 docs/results.md has the accuracies.
 """

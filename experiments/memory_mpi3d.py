@@ -2,11 +2,11 @@
 
     python -m experiments.memory_mpi3d
 
-It then runs the whole of `ula train --config=smpi3d` twice, for one epoch of each stage: on all the
-images with a narrow network, and with the paper's network on a few batches.
+It then runs the whole of `ula train --config=smpi3d` for one epoch of each stage: on all the
+images with a narrow network, and with the paper's network on 256 images.
 
 The images are made up and compress very well, so the real archive takes longer to read. It needs
-3.2 GB in the temporary folder, and Linux, for the peak memory.
+40 minutes, 3.2 GB in the temporary folder, and Linux, for the peak memory.
 """
 
 import multiprocessing
@@ -25,13 +25,15 @@ from ula_jax.config.settings import DataSettings
 from ula_jax.data.benchmarks.mpi3d import read_smpi3d
 
 _ONE_EPOCH = {f"{stage}.epochs": 1 for stage in ("pretrain", "probe", "finetune")}
+_FEW = {f"data.{split}_size": 256 for split in ("train", "validation", "test")}
 _RUNS: dict[str, dict[str, int]] = {
     "all the images": {
         "model.width": 2,
         "pretrain.queue_size": 1024,
         "pretrain.projector_width": 256,
     },
-    "the paper's network": {f"data.{split}_size": 256 for split in ("train", "validation", "test")},
+    "the paper's network": _FEW,
+    "the paper's network, half its batch": _FEW | {"pretrain.batch_size": 128},
 }
 
 
