@@ -43,6 +43,7 @@ RUNS = {
     "ula_frozen": ["train", *PHOTOS, "--config.method=ula", "--config.pretrain.method=supervised"],
     "dfa": ["train", *digits(method="dfa"), "--config.baseline.enabled=true"],
 }
+ASKED = ["--field=field.npz", "--predictions=mine.csv"]
 RUNS["ula_frozen"] += ["--config.pretrain.epochs=1"]
 KILLED = ("embeddings", "plus_fine_tuned", "plus_clustered")
 SWEEP = ["sweep", *digits(method="lc", **{"model.width": 1, "finetune.epochs": 1})]
@@ -57,6 +58,11 @@ def write_data():
     features = rng.normal(size=(700, 6)).astype(np.float32)
     features[:, :2] += np.c_[2 * labels, 9 * bias]
     np.savez("rows.npz", features=features, labels=labels, split=split, bias=bias)
+
+    names = [f"f{row}" for row in range(100)]
+    np.savez("field.npz", features=features[600:] + 0.1, labels=labels[600:], names=names)
+    guesses = "".join(f"{name},{guess}\n" for name, guess in zip(names, bias[600:], strict=True))
+    Path("mine.csv").write_text("path,prediction\n" + guesses)
 
     Path("photos").mkdir()
     colours = np.c_[110 + 10 * features[:, 0], 40 + 170 * bias, 128 + 3 * features[:, 2]]
@@ -89,7 +95,11 @@ def kill_midway(name):
         if record["stage"] == "finetune":
             raise KeyboardInterrupt
 
-    with mock.patch.object(Progress, "end_epoch", stop), contextlib.suppress(KeyboardInterrupt):
+    with (
+        mock.patch.object(Progress, "end_epoch", stop),
+        mock.patch("ula_jax.model.save", side_effect=KeyboardInterrupt),  # A head has no epochs.
+        contextlib.suppress(KeyboardInterrupt),
+    ):
         main([*RUNS[name], f"--workdir=killed/{name}"])
 
 
@@ -101,6 +111,11 @@ def make(archive):
         for name in KILLED:
             kill_midway(name)
         assert main(["audit", *PHOTOS, "--workdir=audit"]) == 0
+        assert main(["audit", "rows.npz", *ASKED, "--workdir=asked"]) == 0
+        assert main(["train", *PHOTOS, "--ignore=brightness", "--workdir=ignoring"]) == 0
+        assert main(["evaluate", "ignoring", "photos/data.csv", "--out=scores.json"]) == 0
+        assert main(["export", "ignoring"]) == 0
+        assert main(["predict", "runs/embeddings", "field.npz", "--out=predicted.csv"]) == 0
         assert main([*SWEEP, "--trials=2", "--workdir=sweep"]) == 0
         assert main(["train", "rows.npz", "--config.seed=1"]) == 0  # In the default folder.
         Path("expected.json").write_text(json.dumps({"runs": expected, "sweep": SWEEP}))
