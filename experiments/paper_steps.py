@@ -28,6 +28,7 @@ from ula_jax.models.forward import Weights, initialize
 from ula_jax.runs import inputs
 from ula_jax.runs.resolving import resolved
 from ula_jax.runs.start import Run
+from ula_jax.shortcuts.features import Features
 from ula_jax.training import epoch, feed, mesh, resident
 from ula_jax.training.feed import Streamed, blank_example, is_streamed
 from ula_jax.training.loop import Outcome
@@ -109,7 +110,7 @@ def training_steps(
         weights = _zeros(Weights(state.params, getattr(state, "stats", None)))
         return Outcome(weights.params, {}, weights.stats, lambda _: weights)
 
-    def layer_outputs(network: nn.Module, weights: Weights, splits: Any, framing: Framing) -> Any:
+    def features_of(network: nn.Module, weights: Weights, splits: Any, framing: Framing) -> Any:
         blank = blank_example(splits[0])
         with mock.patch.object(jax, "default_backend", return_value="tpu"):
             batch = _batch(splits[0], features.inference_batch_size(blank.shape[1:]))
@@ -117,8 +118,9 @@ def training_steps(
         steps.append(
             Step("features", features._joined, (network, framing), arguments, 1, _bytes(data[:2]))
         )
-        layers = features._layers.eval_shape(network, framing, weights, batch)
-        return [np.zeros((sum(map(len, splits)), each.shape[1]), np.float32) for each in layers]
+        layers, _ = features._layers.eval_shape(network, framing, weights, batch)
+        count = sum(map(len, splits))
+        return Features([np.zeros((count, each.shape[1]), np.float32) for each in layers])
 
     def logits(_network: Any, _params: Any, inputs: Any, *_: Any) -> np.ndarray:
         return np.zeros((len(inputs), data.num_classes), np.float32)
@@ -127,7 +129,7 @@ def training_steps(
     trainer: Any = SimpleNamespace(run=train)
     run = Run(settings, mock.Mock(), data, Backbone(network, weights), None, trainer)
     with (
-        mock.patch.object(inputs, "layer_outputs", layer_outputs),
+        mock.patch.object(inputs, "features_of", features_of),
         mock.patch.object(ula, "outputs", logits),
         mock.patch.object(inputs, "_kept_finding", return_value=_blank_finding(data)),
         mock.patch.object(selection, "rules_of", return_value={}),

@@ -31,7 +31,7 @@ from ula_jax.data.pixels import Target
 from ula_jax.data.types import AS_STORED
 from ula_jax.export.onnx import onnx_model
 from ula_jax.export.timm import timm_files
-from ula_jax.features.extract import layer_outputs
+from ula_jax.features.extract import features_of
 from ula_jax.models import Classifier
 from ula_jax.models.backbones import Backbone, computing_in, load_backbone
 from ula_jax.models.forward import Weights
@@ -50,7 +50,7 @@ def ours(backbone: Backbone, paths: list[Path], side: int, precision: str) -> np
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, ULA_CACHE_DIR=cache):
         checked = check(Listing("", [Row(str(path)) for path in paths], Path()), target, False, 8)
         inputs = Streamed(checked.take(np.arange(len(paths)), target), 8)
-        return layer_outputs(network, backbone.weights, [inputs], AS_STORED)[-1]
+        return features_of(network, backbone.weights, [inputs], AS_STORED).last
 
 
 def write_export(backbone: Backbone, side: int, width: int, folder: Path) -> None:

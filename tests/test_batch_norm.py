@@ -13,7 +13,7 @@ from ula_jax import pipeline
 from ula_jax.config import settings_from
 from ula_jax.config.settings import AugmentSettings, FinetuneSettings, PretrainSettings
 from ula_jax.data.sources import load_dataset
-from ula_jax.features.extract import layer_outputs
+from ula_jax.features.extract import features_of
 from ula_jax.methods.classifier import classifier_stage
 from ula_jax.methods.method import Inputs
 from ula_jax.methods.ula import proxy_logits
@@ -109,7 +109,7 @@ def test_the_proxy_is_frozen_with_or_without_augmentation(views):
         return state
 
     def layers():
-        return layer_outputs(
+        return features_of(
             Normalized(), weights, [split.inputs for split in DATA[:2]], DATA.framing
         )
 

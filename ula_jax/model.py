@@ -18,7 +18,7 @@ from ula_jax.data.images import LazyImages
 from ula_jax.data.own import Wanted, as_pixels
 from ula_jax.data.types import AS_STORED, Framing
 from ula_jax.errors import UserError
-from ula_jax.features.extract import class_logits, inference_batch_size, layer_outputs
+from ula_jax.features.extract import class_logits, features_of, inference_batch_size
 from ula_jax.models import Classifier, Twin
 from ula_jax.models.backbones import build_network
 from ula_jax.models.forward import Weights, initialize
@@ -108,9 +108,9 @@ def logits_of(models: Sequence[Model], inputs: np.ndarray | LazyImages) -> list[
     if not (first.network.backbone and all(_share_a_backbone(first, each) for each in models)):
         return [each.logits(inputs) for each in models]
     backbone = first.network.backbone, first.weights.part("backbone")
-    features = layer_outputs(*backbone, [source], first.framing)[-1]
+    features = features_of(*backbone, [source], first.framing)
     heads = jax.device_get([each.weights.params["head"] for each in models])
-    return [features @ head["kernel"] + head["bias"] for head in heads]
+    return [features.for_head(len(h["kernel"])) @ h["kernel"] + h["bias"] for h in heads]
 
 
 def _share_a_backbone(one: Model, other: Model) -> bool:

@@ -126,7 +126,7 @@ def main() -> None:
 @functools.lru_cache(1)
 def _pool(name: str) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
     files, columns = POOLS[name]()
-    return default_views(files), columns
+    return list(default_views(files).layers), columns
 
 
 def _natural(job: Job) -> tuple[list[np.ndarray], Draw]:
@@ -143,7 +143,7 @@ def _planted(job: Job, workdir: Path) -> tuple[list[np.ndarray], Draw]:
         np.unique([row[n] for row in rows], return_inverse=True)[1]
         for n in ("label", "bias", "split")
     )
-    views = default_views([table.parent / row["path"] for row in rows])
+    views = list(default_views([table.parent / row["path"] for row in rows]).layers)
     # Sorted, "test" comes before "train", and the training rows' empty cue before the others.
     return views, Draw(
         np.flatnonzero(split), np.flatnonzero(split == 0), labels, np.maximum(cue - 1, 0)

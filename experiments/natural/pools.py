@@ -11,15 +11,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ula_jax.config.settings import DataSettings
+from ula_jax.data.benchmarks.cifar10 import read_cifar10
+from ula_jax.data.benchmarks.splits import CleanImages
+from ula_jax.data.sources import read_digits
+
 STYLES = ("photo", "art_painting", "cartoon", "sketch")
 ANIMALS = ("dog", "elephant", "giraffe", "horse")
 _LAST_TRAINING_FACE, _LAST_VALIDATION_FACE = 162_770, 182_637
+_TRAINED_PER_CLASS, _TESTED_PER_CLASS = 700, 200
 
 
 class Pool(NamedTuple):
-    """`columns` has a whole number for each file. In "split", 0 is training and 2 is test."""
+    """`columns` has a whole number for each image. In "split", 0 is training and 2 is test."""
 
-    files: list[Path]
+    files: list[Path] | np.ndarray  # Small images are held in memory.
     columns: dict[str, np.ndarray]
 
 
@@ -73,9 +79,60 @@ def pacs() -> Pool:
     return Pool(files, dict(zip(("animal", "style"), np.array(facts).T, strict=True)))
 
 
+def imagenette() -> Pool:
+    return _class_folders(_root() / "imagenette" / "train", _root() / "imagenette" / "val")
+
+
+def scenes() -> Pool:
+    return _class_folders(_root() / "scenes" / "seg_train", _root() / "scenes" / "seg_test")
+
+
+def cifar10() -> Pool:
+    return _small_images(read_cifar10(_root()), 1000)
+
+
+def mnist() -> Pool:
+    return _small_images(read_digits(DataSettings()), _TRAINED_PER_CLASS)
+
+
+def ham10000() -> Pool:
+    """Lesions of the skin. A quarter of them are for the test, each with all its images."""
+    with (_root() / "ham10000" / "metadata.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    named = {"diagnosis": "dx", "clinic": "dataset", "lesion": "lesion_id"}
+    columns = {
+        name: np.unique([row[heading] for row in rows], return_inverse=True)[1]
+        for name, heading in named.items()
+    }
+    columns["malignant"] = np.array([row["dx"] in ("mel", "bcc", "akiec") for row in rows], int)
+    columns["split"] = 2 * (columns["lesion"] % 4 == 0)
+    return Pool([_root() / "ham10000" / "images" / f"{r['image_id']}.jpg" for r in rows], columns)
+
+
 POOLS: dict[str, Callable[[], Pool]] = {
-    pool.__name__: pool for pool in (waterbirds, pacs, pets, celeba)
+    pool.__name__: pool
+    for pool in (waterbirds, pacs, pets, celeba, imagenette, scenes, cifar10, mnist, ham10000)
 }
+
+
+def _class_folders(train: Path, test: Path) -> Pool:
+    files, facts = [], []
+    for home, split, most in ((train, 0, _TRAINED_PER_CLASS), (test, 2, _TESTED_PER_CLASS)):
+        for label, folder in enumerate(sorted(home.iterdir())):
+            chosen = sorted(folder.iterdir())[:most]
+            files += chosen
+            facts += [(label, split)] * len(chosen)
+    return Pool(files, dict(zip(("class", "split"), np.array(facts).T, strict=True)))
+
+
+def _small_images(splits: CleanImages, most_trained: int) -> Pool:
+    parts = []
+    for (images, labels), split, most in zip(splits, (0, 2), (most_trained, 400), strict=True):
+        rows = np.concatenate([np.flatnonzero(labels == k)[:most] for k in np.unique(labels)])
+        coloured = images[rows] if images.ndim == 4 else np.repeat(images[rows, ..., None], 3, -1)
+        parts.append((coloured, labels[rows], np.full(len(rows), split)))
+    images, labels, split = map(np.concatenate, zip(*parts, strict=True))
+    return Pool(images, {"class": labels.astype(int), "split": split})
 
 
 def _root() -> Path:

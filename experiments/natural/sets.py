@@ -83,7 +83,7 @@ def draw(pairing: Pairing, columns: Columns, agreement: float | None, seed: int)
     groups = np.where(is_used, labels * classes + cue, -1)
     split = columns.get("split", 2 * (np.arange(len(labels)) % 4 == 0))
     if seed >= FIRST_DEVELOPMENT_SEED:
-        split = _for_design(split, groups, rng)
+        split = for_design(split, groups, rng)
     test = np.flatnonzero(is_used & (split == 2))
     if agreement is None:
         return Draw(np.flatnonzero(split == 0), test, labels, cue)
@@ -96,7 +96,8 @@ def draw(pairing: Pairing, columns: Columns, agreement: float | None, seed: int)
         shares = np.full(classes, (1 - agreement) / (classes - 1) if agreement else 1 / classes)
         shares[label] = agreement or 1 / classes
         size = min(
-            _MOST_PER_CLASS, *(len(rows) / share for rows, share in zip(own, shares, strict=True))
+            _MOST_PER_CLASS,
+            *(len(rows) / share for rows, share in zip(own, shares, strict=True) if share),
         )
         train += [
             rng.permutation(rows)[: round(size * share)]
@@ -112,7 +113,7 @@ def spoilt(labels: np.ndarray, share: float, rng: Generator) -> np.ndarray:
     return np.where(wrong, (labels + rng.integers(1, classes, len(labels))) % classes, labels)
 
 
-def _for_design(split: np.ndarray, groups: np.ndarray, rng: Generator) -> np.ndarray:
+def for_design(split: np.ndarray, groups: np.ndarray, rng: Generator) -> np.ndarray:
     """Drops the test split. Tests on the validation split, or else on a quarter of each group."""
     if (split == 1).any():
         return np.choose(split, [0, 2, 3])

@@ -61,7 +61,7 @@ def test_features_and_summaries_from_a_transformers_file(tmp_path):
     save_file(tensors, tmp_path / "w.safetensors")
     weights = read_weights(tmp_path / "w.safetensors", TINY, TRANSFORMERS)
     images = np.random.default_rng(0).random((2, 30, 55, 3), np.float32)
-    summaries, features = jax.jit(layer_features, static_argnums=0)(TINY, weights, images)
+    summaries, features = jax.jit(layer_features, static_argnums=0)(TINY, weights, images)[0]
     for image, summary, found in zip(images, summaries, features, strict=True):
         history, expected = by_definition(tensors, image)
         assert_allclose(found, expected, atol=2e-5)

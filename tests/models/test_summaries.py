@@ -16,7 +16,7 @@ def test_prepared_kernels_are_used_and_change_only_the_rounding():
 
     extract = jax.jit(layer_features, static_argnums=0)
     expected, found, spoilt = (
-        np.hstack(extract(network, weights, images, kernels))
+        np.hstack(extract(network, weights, images, kernels)[0])
         for kernels in (None, prepared, jax.tree.map(np.zeros_like, prepared))
     )
     assert_allclose(found, expected, atol=2e-5)

@@ -63,7 +63,7 @@ def test_trials_share_their_work_and_see_no_bias_or_test(
         raise KeyboardInterrupt
 
     monkeypatch.setattr(startup, "load_dataset", lambda *_: support.scrambled(dataset))
-    monkeypatch.setattr(inputs, "layer_outputs", counted("features", inputs.layer_outputs))
+    monkeypatch.setattr(inputs, "features_of", counted("features", inputs.features_of))
     monkeypatch.setitem(pipeline.PRETRAINING, "moco", counted("moco", pipeline.PRETRAINING["moco"]))
     with monkeypatch.context() as before_the_winner:
         before_the_winner.setattr(pipeline, "run", stop)

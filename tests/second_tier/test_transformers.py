@@ -37,7 +37,7 @@ def test_pretrained_features_and_summaries(ours, theirs, sides):
         expected = theirs(pixels, output_hidden_states=True)
 
     extract = jax.jit(layer_features, static_argnums=0)
-    *summaries, features = extract(ours.network, ours.weights, images)
+    *summaries, features = extract(ours.network, ours.weights, images)[0]
     assert expected.pooler_output.max() > 3
     assert_allclose(features, expected.pooler_output, atol=1e-4, rtol=0)
     for summary, block in zip(summaries, (1, 3, 6, 9, 11), strict=True):

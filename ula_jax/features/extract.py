@@ -18,6 +18,7 @@ from ula_jax.data.types import Framing
 from ula_jax.models import Classifier
 from ula_jax.models.forward import Weights
 from ula_jax.models.summaries import layer_features, prepare_kernels
+from ula_jax.shortcuts.features import Features
 from ula_jax.training import hosts
 from ula_jax.training.feed import Streamed, batches, blank_example
 from ula_jax.training.inference import outputs
@@ -25,7 +26,7 @@ from ula_jax.training.mesh import keep_replicated, replicate, split_batch
 from ula_jax.training.overlap import overlapped
 from ula_jax.training.progress import counting
 
-_VERSION = 2  # Raise it with any change to what a built-in backbone or its summaries compute.
+_VERSION = 3  # Raise it with any change to what a built-in backbone or its summaries compute.
 # With more, a CPU's activations leave its cache, and the allocator maps fresh pages for each batch.
 _PIXELS_PER_CPU_BATCH = 4 * 224 * 224
 
@@ -53,24 +54,23 @@ def class_logits(
     if not (cached and network.backbone and is_cached(inputs)):
         params, stats = weights
         return np.asarray(outputs(network, params, inputs, batch_size, stats, framing))
-    features = layer_outputs(network.backbone, weights.part("backbone"), [inputs], framing)[-1]
+    features = features_of(network.backbone, weights.part("backbone"), [inputs], framing)
     head = jax.device_get(weights.params["head"])
-    return features @ head["kernel"] + head["bias"]
+    return features.for_head(len(head["kernel"])) @ head["kernel"] + head["bias"]
 
 
-def layer_outputs(
+def features_of(
     network: nn.Module,
     weights: Weights,
     splits: Sequence[jax.Array | Streamed],
     framing: Framing,
     title: str = "features",
-) -> list[np.ndarray]:
-    """[N, D] for each of the backbone's summaries, from the shallowest, and last its features.
-
-    The rows of the `splits` follow one another. `title` names the work in the log.
-    """
-    shapes = _layers.eval_shape(network, framing, weights, blank_example(splits[0]))
-    columns = np.cumsum([shape.shape[1] for shape in shapes])
+) -> Features:
+    """The rows of the `splits` follow one another. `title` names the work in the log."""
+    if getattr(network, "with_parts", False):  # The same pass, and so the same cache.
+        network = network.clone(with_parts=False)
+    layers, parts = _layers.eval_shape(network, framing, weights, blank_example(splits[0]))
+    columns = np.cumsum([shape.shape[1] for shape in (*layers, *parts)])
     rows = np.cumsum(list(map(len, splits)))
     joined = np.zeros((rows[-1], columns[-1]), np.float32)
     extractor = functools.cache(partial(extractor_of, network, weights, framing))
@@ -81,7 +81,8 @@ def layer_outputs(
                 part[batch] = computed
             continue
         through_cache(extractor(), digests, compute, part)
-    return np.split(joined, columns[:-1], axis=1)
+    views = np.split(joined, columns[:-1], axis=1)
+    return Features(views[: len(layers)], views[len(layers) :])
 
 
 def through_cache(
@@ -133,7 +134,7 @@ def _prepared(network: nn.Module, framing: Framing, weights: Weights, batch: jax
 @partial(jax.jit, static_argnums=(0, 1))
 def _layers(
     network: nn.Module, framing: Framing, weights: Weights, batch: jax.Array, prepared: Any = None
-) -> list[jax.Array]:
+) -> tuple[list[jax.Array], list[jax.Array]]:
     return layer_features(network, weights, central_view(batch, framing), prepared)
 
 
@@ -141,8 +142,8 @@ def _layers(
 def _joined(
     network: nn.Module, framing: Framing, weights: Weights, batch: jax.Array, prepared: Any
 ) -> jax.Array:
-    layers = _layers(network, framing, weights, split_batch(batch), prepared)
-    return keep_replicated(jnp.concatenate(layers, axis=1))
+    layers, parts = _layers(network, framing, weights, split_batch(batch), prepared)
+    return keep_replicated(jnp.concatenate([*layers, *parts], axis=1))
 
 
 def _digests(inputs: jax.Array | Streamed) -> Sequence[bytes] | None:

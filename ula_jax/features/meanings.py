@@ -12,7 +12,7 @@ import numpy as np
 from ula_jax.data.images import LazyImages
 from ula_jax.data.types import Framing
 from ula_jax.errors import UserError
-from ula_jax.features.extract import extractor_of, layer_outputs, through_cache
+from ula_jax.features.extract import extractor_of, features_of, through_cache
 from ula_jax.models.hub import WEIGHTS_FILE, download
 from ula_jax.models.siglip import SIDE, TOKENS, ImageTower, TextTower, read_tower
 from ula_jax.training.feed import Streamed
@@ -42,7 +42,7 @@ class Describer(NamedTuple):
     def of_images(self, images: Sequence[LazyImages | np.ndarray]) -> np.ndarray:
         splits = [Streamed(each, _READERS) for each in images if len(each)]
         weights = read_tower(self.weights, self.image_tower)
-        return layer_outputs(self.image_tower, weights, splits, Framing(size=SIDE), "words")[-1]
+        return features_of(self.image_tower, weights, splits, Framing(size=SIDE), "words").last
 
     def of_phrases(self, phrases: Sequence[str]) -> np.ndarray:
         tower, numbers = self.text_tower, self.tokens(phrases)

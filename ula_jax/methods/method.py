@@ -10,6 +10,7 @@ import numpy as np
 from ula_jax.config.settings import Settings
 from ula_jax.data.types import BiasLabels
 from ula_jax.models.forward import Weights
+from ula_jax.shortcuts.features import Features
 from ula_jax.shortcuts.finding import Finding, Head
 from ula_jax.shortcuts.noise import Noise
 from ula_jax.training.loop import Outcome
@@ -51,7 +52,7 @@ class Inputs:
         pretrained: its weights, from pretraining if the method or `finetune.start` asks for that,
             and otherwise from `model.weights`. Parameters of None stand for random ones.
         run: runs a preparatory stage.
-        layers: gives that backbone's summaries and, last, its features: [N + M, D] each.
+        views: gives what one pass through that backbone shows of the N + M examples.
         find: gives what the finder makes of those, with the keywords of `finder.find`.
         bias_labels: the true bias, for a method that declares `uses_bias_labels`.
         proxy: what the method's `proxy` gave.
@@ -62,11 +63,15 @@ class Inputs:
     backbone: nn.Module
     pretrained: Weights
     run: Callable[[Stage], Outcome]
-    layers: Callable[[], list[np.ndarray]]
+    views: Callable[[], Features]
     find: Callable[..., Finding]
     bias_labels: BiasLabels | None = None
     proxy: Proxy | None = None
     _computed: dict[Callable[..., Any], Any] = field(default_factory=dict)
+
+    def layers(self) -> list[np.ndarray]:
+        """The backbone's summaries and, last, its features: [N + M, D] each."""
+        return list(self.views().layers)
 
     def features(self) -> ResidentData:
         """`data`, with the pretrained backbone's features in place of the images."""

@@ -1,5 +1,7 @@
 """DINOv2's vision transformer (Oquab et al., 2023), as `transformers` computes it."""
 
+import math
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -8,11 +10,13 @@ from jax.typing import DTypeLike
 
 from ula_jax.errors import UserError
 from ula_jax.models.normalization import standardize_pixels
-from ula_jax.models.summaries import sow_summary
+from ula_jax.models.summaries import sow_parts, sow_summary
 from ula_jax.models.transformer import INITIAL, attend, dense, norm, patches
 
 PATCH = 14
 _SUMMARIZED_BLOCKS = (1, 3, 6, 9, 11)
+SUBJECT_SHARE = 1 / 8  # Of the patches.
+LEAST_WEIGHT = 1e-9  # For an image whose patches all get the same attention.
 
 
 class _Block(nn.Module):
@@ -21,18 +25,21 @@ class _Block(nn.Module):
     dtype: DTypeLike
 
     @nn.compact
-    def __call__(self, tokens: jax.Array) -> jax.Array:
+    def __call__(self, tokens: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The new tokens, and [N, patches]: the class token's attention, averaged over heads."""
         width = tokens.shape[-1]
         seen = asking = norm(tokens, "norm1").astype(self.dtype)
         if self.class_token_only:
             tokens, asking = tokens[:, :1], seen[:, :1]
         queries = dense(asking, width, "query")
         keys, values = dense(seen, width, "key"), dense(seen, width, "value")
-        update = dense(attend(queries, keys, values, self.heads), width, "output")
+        mixed, attention = attend(queries, keys, values, self.heads)
+        update = dense(mixed, width, "output")
         tokens += update * self.param("layer_scale1", nn.initializers.ones, (width,))
         hidden = _gelu(dense(norm(tokens, "norm2").astype(self.dtype), 4 * width, "fc1"))
         update = dense(hidden, width, "fc2")
-        return tokens + update * self.param("layer_scale2", nn.initializers.ones, (width,))
+        tokens += update * self.param("layer_scale2", nn.initializers.ones, (width,))
+        return tokens, attention[:, :, 0, 1:].mean(axis=1)
 
 
 class DINOv2(nn.Module):
@@ -44,6 +51,7 @@ class DINOv2(nn.Module):
         heads: the number of attention heads, which divides `width`.
         grid: the side, in patches, of the stored position embeddings.
         dtype: that of the blocks' products. The tokens, norms and softmax are float32.
+        with_parts: whether the image's subject and its background follow the class token.
     """
 
     width: int
@@ -51,6 +59,15 @@ class DINOv2(nn.Module):
     heads: int
     grid: int = 37
     dtype: DTypeLike = jnp.float32
+    with_parts: bool = False
+
+    @property
+    def part_blocks(self) -> tuple[int, int]:
+        """The blocks that read the subject's tokens, and the background's.
+
+        The last block mixes the scene into every token, and the later ones the subject too.
+        """
+        return self.depth - 1, 3 * self.depth // 4
 
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
@@ -71,12 +88,37 @@ class DINOv2(nn.Module):
         class_tokens = jnp.broadcast_to(class_token + positions[:, :1], (count, 1, self.width))
         tokens = jnp.concatenate([class_tokens, tokens], axis=1)
 
+        read = []
         for index in range(self.depth):
+            read.append(tokens[:, 1:])
             last = index == self.depth - 1
-            tokens = _Block(self.heads, last, self.dtype, name=f"layer_{index}")(tokens)
+            tokens, attention = _Block(self.heads, last, self.dtype, name=f"layer_{index}")(tokens)
             if index + 1 in _SUMMARIZED_BLOCKS and not last:
                 sow_summary(self, tokens[:, 1:], (1,))
-        return norm(tokens[:, 0], "layernorm")
+        parts = [
+            jnp.einsum("np,npd->nd", weights, read[index], precision="highest")
+            for weights, index in zip(part_weights(attention), self.part_blocks, strict=True)
+        ]
+        sow_parts(self, parts)
+        features = norm(tokens[:, 0], "layernorm")
+        return jnp.concatenate([features, *parts], axis=1) if self.with_parts else features
+
+
+def part_weights(attention: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each patch's share of the subject and of the background, by its attention [N, patches].
+
+    A share falls to 0 at the edge of its part, so that rounding cannot move a patch across it.
+    """
+    edge, middle = (jnp.sort(attention)[:, rank, None] for rank in part_ranks(attention.shape[1]))
+    subject, background = (
+        jnp.maximum(excess, 0) + LEAST_WEIGHT for excess in (attention - edge, middle - attention)
+    )
+    return subject / subject.sum(1, keepdims=True), background / background.sum(1, keepdims=True)
+
+
+def part_ranks(patches: int) -> tuple[int, int]:
+    """From the least attended: the last patch outside the subject, and the background's edge."""
+    return max(patches - 1 - math.ceil(SUBJECT_SHARE * patches), 0), patches // 2
 
 
 def _gelu(inputs: jax.Array) -> jax.Array:

@@ -44,7 +44,7 @@ class _Block(nn.Module):
     def __call__(self, tokens: jax.Array) -> jax.Array:
         seen, width = norm(tokens, "layer_norm1"), tokens.shape[-1]
         queries, keys, values = (dense(seen, width, f"{part}_proj") for part in "qkv")
-        tokens += dense(attend(queries, keys, values, self.heads), width, "out_proj")
+        tokens += dense(attend(queries, keys, values, self.heads)[0], width, "out_proj")
         return tokens + _perceptron(norm(tokens, "layer_norm2"))
 
 
@@ -65,7 +65,7 @@ class _Pooling(nn.Module):
                 (probe, tokens, tokens), jnp.split(kernels, 3), jnp.split(biases, 3), strict=True
             )
         )
-        pooled = dense(attend(queries, keys, values, self.heads), width, "mixed")[:, 0]
+        pooled = dense(attend(queries, keys, values, self.heads)[0], width, "mixed")[:, 0]
         return pooled + _perceptron(norm(pooled, "layernorm"))
 
 

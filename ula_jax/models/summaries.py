@@ -1,5 +1,6 @@
 """What a backbone's early layers see of an image: colour, texture and marks, but little shape."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -20,10 +21,17 @@ def sow_summary(module: nn.Module, activations: jax.Array, positions: tuple[int,
         module.sow(_COLLECTION, "layers", jnp.concatenate(statistics, axis=-1))
 
 
+def sow_parts(module: nn.Module, parts: Sequence[jax.Array]) -> None:
+    """Records the subject and the background, if that is wanted."""
+    if module.is_mutable_collection(_COLLECTION) and not module.is_initializing():
+        for part in parts:
+            module.sow(_COLLECTION, "parts", part)
+
+
 def layer_features(
     network: nn.Module, weights: Weights, images: jax.Array, prepared: Any = None
-) -> list[jax.Array]:
-    """[N, D] for each summary that the frozen `network` records, and last for its output.
+) -> tuple[list[jax.Array], list[jax.Array]]:
+    """[N, D] for each summary that the frozen `network` records and its output; and for each part.
 
     `prepared`, from `prepare_kernels`, changes only the speed and the rounding.
     """
@@ -31,7 +39,8 @@ def layer_features(
     output, recorded = network.apply(
         collections, images, **mode(network, False), mutable=[_COLLECTION]
     )
-    return [*recorded.get(_COLLECTION, {}).get("layers", ()), output]
+    sown = recorded.get(_COLLECTION, {})
+    return [*sown.get("layers", ()), output], [*sown.get("parts", ())]
 
 
 def prepare_kernels(network: nn.Module, weights: Weights, images: jax.Array) -> Any:

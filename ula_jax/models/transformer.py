@@ -17,14 +17,19 @@ def norm(tokens: jax.Array, name: str) -> jax.Array:
     return nn.LayerNorm(1e-6, use_fast_variance=False, name=name)(tokens)
 
 
-def attend(queries: jax.Array, keys: jax.Array, values: jax.Array, heads: int) -> jax.Array:
+def attend(
+    queries: jax.Array, keys: jax.Array, values: jax.Array, heads: int
+) -> tuple[jax.Array, jax.Array]:
+    """The mixed values, and the attention [N, heads, queries, keys]."""
+
     def by_head(tokens: jax.Array) -> jax.Array:
         return tokens.reshape(*tokens.shape[:2], heads, -1).swapaxes(1, 2)
 
     scale = (queries.shape[-1] // heads) ** -0.5
     scores = by_head(queries * scale) @ by_head(keys).swapaxes(2, 3)
-    mixed = jax.nn.softmax(scores.astype(jnp.float32)).astype(values.dtype) @ by_head(values)
-    return mixed.swapaxes(1, 2).reshape(queries.shape)
+    attention = jax.nn.softmax(scores.astype(jnp.float32))
+    mixed = attention.astype(values.dtype) @ by_head(values)
+    return mixed.swapaxes(1, 2).reshape(queries.shape), attention
 
 
 def patches(pixels: jax.Array, side: int) -> jax.Array:

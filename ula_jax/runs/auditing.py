@@ -10,7 +10,7 @@ from ula_jax.audit.pools import DATA, Album, Pool
 from ula_jax.audit.questions import Material
 from ula_jax.audit.sections import ASKED, sections_of
 from ula_jax.audit.views import has_cue
-from ula_jax.features.extract import layer_outputs
+from ula_jax.features.extract import features_of
 from ula_jax.methods.method import Inputs
 from ula_jax.report.observations import Observations
 from ula_jax.runs.start import Run
@@ -36,7 +36,7 @@ def examine(
             return inputs.layers()
         splits = [Streamed(part, run.settings.data.workers) for part in pool.inputs]
         with run.timing("features"):
-            return layer_outputs(inputs.backbone, inputs.pretrained, splits, run.data.framing)
+            return features_of(inputs.backbone, inputs.pretrained, splits, run.data.framing).layers
 
     sections = sections_of(run.dataset, material, finding, layers_of, album)
     if is_trained and (folder := run.folder):

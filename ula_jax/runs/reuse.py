@@ -4,9 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import filelock
-import numpy as np
 
 from ula_jax.runs.folder import RunFolder
+from ula_jax.shortcuts.features import Features
 from ula_jax.training.checkpoints import Checkpoints
 from ula_jax.training.loop import Outcome, Trainer
 from ula_jax.training.stage import Stage
@@ -23,7 +23,7 @@ class Shared:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._outcomes: dict[str, Outcome] = {}
-        self._layers: dict[tuple[str, int | None], list[np.ndarray]] = {}
+        self._features: dict[tuple[str, int | None], list[Features]] = {}
 
     def pretraining(self, run: RunFolder, build: Callable[[], Stage]) -> Outcome:
         """That of `run`, which gets no copy."""
@@ -38,11 +38,11 @@ class Shared:
         source = RunFolder(self._folder / run.pretraining_key())
         Checkpoints(run.checkpoints("pretrain")).adopt(source.checkpoints("pretrain"))
 
-    def layers(self, run: RunFolder, epoch: int | None) -> list[np.ndarray]:
-        """The features after that epoch of pretraining, or none of it. Empty until computed."""
-        kept = [layer.nbytes for layers in self._layers.values() for layer in layers]
-        if (key := (run.pretraining_key(), epoch)) not in self._layers:
+    def features(self, run: RunFolder, epoch: int | None) -> list[Features]:
+        """Room for those after that epoch of pretraining, or none of it. Empty until computed."""
+        kept = [v.nbytes for known in self._features.values() for f in known for v in f.layers]
+        if (key := (run.pretraining_key(), epoch)) not in self._features:
             if sum(kept) > _MOST_FEATURE_BYTES:
-                self._layers.clear()
-            self._layers[key] = []
-        return self._layers[key]
+                self._features.clear()
+            self._features[key] = []
+        return self._features[key]

@@ -1,0 +1,29 @@
+"""The views that one pass through a backbone gives of each example."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+
+class Features(NamedTuple):
+    """Each view is [N, D].
+
+    Attributes:
+        layers: a summary of each earlier layer, from the shallowest, and then the network's output.
+        parts: none, or the subject of each image and its background.
+    """
+
+    layers: Sequence[np.ndarray]
+    parts: Sequence[np.ndarray] = ()
+
+    @property
+    def last(self) -> np.ndarray:
+        return self.layers[-1]
+
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)(*([view[rows] for view in views] for views in self))
+
+    def for_head(self, width: int) -> np.ndarray:
+        """What a head with `width` inputs reads: the output, alone or followed by the parts."""
+        return self.last if width == self.last.shape[1] else np.hstack([self.last, *self.parts])
