@@ -69,7 +69,7 @@ def test_the_stems_and_the_width(stem, size, side):
 def test_weights_from_a_file_a_folder_or_a_name(tmp_path, monkeypatch):
     path = write_weights(tmp_path / "model.safetensors", resnet18(2))
     hub = {("timm/tiny.in1k", "model.safetensors"): path}
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *asked: hub[asked])
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *asked, **_: hub[asked])
     stored = load_file(path)
     for source in (path, tmp_path, "timm/tiny.in1k"):
         params, stats = load(source).weights
@@ -133,7 +133,7 @@ def test_auto_means_random_weights_for_other_backbones(tmp_path):
         ("dinov2", "timm/resnet50.a1_in1k", "weights=auto .*backbone=resnet50 .*width=64"),
         ("mlp", "facebook/dinov2-small", "backbone=dinov2_small"),
         ("resnet18", "auto", "--config.model.width=64"),
-        ("dinov2", "auto", "facebook/dinov2-small/resolve/main/model.safetensors elsewhere"),
+        ("dinov2", "auto", "facebook/dinov2-small/resolve/ed25.*/model.safetensors elsewhere"),
     ],
 )
 def test_a_mix_up_or_a_failed_download_names_the_cure(monkeypatch, backbone, weights, cure):

@@ -11,23 +11,27 @@ import pytest
 from tests.layouts.weights import write_weights
 from ula_jax.config.settings import ModelSettings
 from ula_jax.errors import UserError
+from ula_jax.features.meanings import MODEL
 from ula_jax.models import resnet18
-from ula_jax.models.backbones import load_backbone
+from ula_jax.models.backbones import BACKBONES, load_backbone
+from ula_jax.models.hub import REVISIONS, download
 
 
 @pytest.fixture
 def served(tmp_path, monkeypatch):
-    """By file name, the content or the status with which the server answers."""
-    answers = {}
+    """By file name, the content or the status with which the server answers. It notes `asked`."""
+    answers = {"asked": []}
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            answer = answers.get(self.path.rpartition("/")[2], 404)
+            *_, revision, file = self.path.split("/")
+            answers["asked"].append(revision)
+            answer = answers.get(file, 404)
             status, content = (answer, b"") if isinstance(answer, int) else (200, answer)
             self.send_response(status)
             self.send_header("Content-Length", str(len(content)))
             self.send_header("ETag", hashlib.sha256(content).hexdigest())
-            self.send_header("X-Repo-Commit", "0" * 40)
+            self.send_header("X-Repo-Commit", "0" * 40 if revision == "main" else revision)
             self.end_headers()
             self.wfile.write(content if self.command == "GET" else b"")
 
@@ -77,3 +81,17 @@ def test_a_look_alikes_config_is_fetched_with_it(served, tmp_path):
     served["config.json"] = b'{"architecture": "resnetblur18"}'
     with pytest.raises(UserError, match="architecture=resnetblur18"):
         load()
+
+
+@pytest.mark.parametrize("model", ["timm/tiny.in1k", "facebook/dinov2-small"])
+def test_a_cached_file_is_not_asked_for_again(served, model):
+    served["model.safetensors"] = b"first"
+    download(model, "model.safetensors")
+    assert set(served["asked"]) == {REVISIONS.get(model, "main")}
+    served.update({"model.safetensors": b"second", "asked": []})
+    assert (download(model, "model.safetensors").read_bytes(), served["asked"]) == (b"first", [])
+
+
+def test_the_built_in_weights_are_pinned():
+    usual = {spec.usual_weights for spec in BACKBONES.values() if spec.usual_weights}
+    assert {*usual, MODEL} <= REVISIONS.keys()

@@ -1,12 +1,22 @@
 """Finds a file of weights, on this disk or at Hugging Face."""
 
 import contextlib
+import functools
 import re
 from pathlib import Path
 
 from ula_jax.errors import UserError
 
 WEIGHTS_FILE, CONFIG_FILE = "model.safetensors", "config.json"
+# New weights upstream would stop every run that was begun with these.
+REVISIONS = {
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/resnet18.tv_in1k": "bbd144b3e5565108aad885f145491d11bc6ce807",
+    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+    "timm/resnet50.tv_in1k": "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+}
 _REFUSED = "Check the name. For a private or gated model, get access, and run `hf auth login`."
 _CURES = {401: _REFUSED, 403: _REFUSED, 404: f"Check the name, and that it has a {WEIGHTS_FILE}."}
 
@@ -35,8 +45,11 @@ def download(model: str, file: str, otherwise: str = "") -> Path:
     """One of a Hugging Face model's files, in its cache. `otherwise` says how to do without."""
     from huggingface_hub import errors, hf_hub_download
 
+    fetch = functools.partial(hf_hub_download, model, file, revision=REVISIONS.get(model))
     try:
-        return Path(hf_hub_download(model, file))
+        with contextlib.suppress(errors.LocalEntryNotFoundError):
+            return Path(fetch(local_files_only=True))
+        return Path(fetch())
     except Exception as error:  # The client, its HTTP library and the disk share no error type.
         # The client blames the connection for whatever kept a file out of its cache.
         cause = (isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__) or error
@@ -49,8 +62,8 @@ def download(model: str, file: str, otherwise: str = "") -> Path:
             reason = f"{type(cause).__name__}: {cause}".partition("\n")[0]
             cure = "Check the name and the connection."
         otherwise = otherwise or (
-            f"Or download https://huggingface.co/{model}/resolve/main/{file} elsewhere, "
-            "and pass --config.model.weights=FILE."
+            f"Or download https://huggingface.co/{model}/resolve/{REVISIONS.get(model, 'main')}/"
+            f"{file} elsewhere, and pass --config.model.weights=FILE."
         )
         raise UserError(
             f"Cannot get {model} from Hugging Face ({reason}). {cure}\n{otherwise}"
