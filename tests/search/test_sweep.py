@@ -9,10 +9,11 @@ import pytest
 
 from tests import reference, support
 from tests.training.test_resume import KILLED_AT
-from ula_jax import cli, pipeline
+from ula_jax import cli, load, pipeline
 from ula_jax.errors import UserError
 from ula_jax.runs import inputs
 from ula_jax.runs import start as startup
+from ula_jax.search.folder import SweepFolder
 from ula_jax.search.sweep import sweep
 
 SHORT = support.SHORT_SWEEP
@@ -190,3 +191,21 @@ def test_other_data_cannot_join_a_sweep(finished, tmp_path):
     folder = shutil.copytree(finished, tmp_path / "copy", symlinks=True)
     with pytest.raises(UserError, match="started on other data"):
         sweep(support.tiny_config(support.write_mnist(tmp_path, seed=1), SHORT), folder, 5)
+
+
+def test_without_links_the_winner_is_copied(finished, tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError("A required privilege is not held by the client")
+
+    folder = SweepFolder(shutil.copytree(finished, tmp_path / "sweep", symlinks=True))
+    monkeypatch.setattr("pathlib.Path.symlink_to", refuse)
+    ranking, best = support.ranking(finished), folder.path / "best"
+    for _ in range(2):
+        folder.conclude("cells", ranking, {})
+    assert (best.is_symlink(), list(folder.path.glob("best-*"))) == (False, [])
+    assert load(best).results == load(finished / "best").results
+    (best / "notes.txt").touch()
+    folder.conclude("cells", ranking[1:], {})
+    second = folder.trial(ranking[1]["trial"])
+    assert (best / "config.json").read_text() == (second / "config.json").read_text()
+    assert (folder.path / "best-before-0/notes.txt").exists()

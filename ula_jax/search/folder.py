@@ -1,6 +1,8 @@
 """A sweep's folder, which several workers may have open. docs/runs.md gives the format."""
 
+import filecmp
 import os
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -76,14 +78,27 @@ class SweepFolder:
         columns = [name for name in rows[0] if name != "fields"]
         cells = [["" if row.get(c) is None else str(row[c]) for c in columns] for row in rows]
         self._files.write_text("trials.csv", csv_text(columns, cells))
-        link, winner = self.path / "best", self.trial(ranking[0]["trial"])
-        if link.exists() and not link.is_symlink():  # As copying the sweep may leave it.
-            link.rename(self.path / f"best-before-{len(list(self.path.glob('best-before-*')))}")
-        link.unlink(missing_ok=True)
-        link.symlink_to(winner.relative_to(self.path), target_is_directory=True)
+        self._mark_best(self.trial(ranking[0]["trial"]))
         stored = self._files.read_json(_RECORD, _PLAN) or {}
         outcome = {"rule": rule, "trials": ranking, "results": results}
         return self._files.write_json(_RECORD, stored | outcome)
+
+    def _mark_best(self, winner: Path) -> None:
+        best = self.path / "best"
+        if best.exists() and not best.is_symlink():  # A copy, to which the user may have added.
+            if _is_copy(best, winner):
+                return
+            best.rename(self.path / f"best-before-{len(list(self.path.glob('best-before-*')))}")
+        best.unlink(missing_ok=True)
+        try:
+            best.symlink_to(winner.relative_to(self.path), target_is_directory=True)
+        except OSError:  # Windows asks for a privilege, and some disks have no links.
+            shutil.rmtree(partial := self.path / ".best", ignore_errors=True)
+            shutil.copytree(winner, partial).rename(best)
+
+
+def _is_copy(folder: Path, run: Path) -> bool:
+    return not any(filecmp.cmpfiles(folder, run, ["config.json", "results.json"], False)[1:])
 
 
 def _as_typed(plan: Mapping[str, Any], like: Settings) -> dict[str, Any]:
