@@ -110,6 +110,25 @@ def test_a_second_process_finds_the_compiled_programs(data_root, tmp_path, monke
     support.assert_same_training(tmp_path / "first", tmp_path / "second")
 
 
+COMPILING = """
+import jax
+from ula_jax.training import hardware
+
+hardware.keep_compiled_programs()
+jax.jit(jax.numpy.tanh)(1.0)
+"""
+
+
+def test_a_kill_within_a_write_does_not_spoil_the_compiled_programs(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    (cache := tmp_path / "compiled").mkdir()
+    for name in ("whole-cache", "whole-atime", "cut-cache"):
+        (cache / name).write_bytes(b"1")
+    env = {"ULA_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    support.python("-c", COMPILING, env=env)
+    assert {path.name.split("-")[0] for path in cache.glob("*-cache")} == {"whole", "jit_tanh"}
+
+
 @pytest.mark.parametrize(("files", "warns"), [(["nvidia0"], True), (["nvidiactl", "null"], False)])
 def test_a_gpu_that_jax_cannot_see_gets_a_warning(tmp_path, monkeypatch, caplog, files, warns):
     for name in files:

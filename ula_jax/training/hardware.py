@@ -1,11 +1,13 @@
 """What this machine computes with."""
 
+import contextlib
 import ctypes
 import logging
 import os
 import platform
 from pathlib import Path
 
+import filelock
 import jax
 
 from ula_jax.data.cache import cache_root
@@ -40,6 +42,21 @@ def keep_compiled_programs() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", _own_cache())
         jax.config.update("jax_compilation_cache_max_size", _MOST_COMPILED_BYTES)
+        _drop_half_written(Path(_own_cache()))
+
+
+def _drop_half_written(cache: Path) -> None:
+    """JAX writes a program and then its time of use. One without a time fails all later writes."""
+
+    def orphans() -> list[Path]:
+        timed = {path.name.removesuffix("-atime") for path in cache.glob("*-atime")}
+        return [p for p in cache.glob("*-cache") if p.name.removesuffix("-cache") not in timed]
+
+    with contextlib.suppress(OSError):
+        if orphans():  # Under JAX's own lock, since another process may be between the two files.
+            with filelock.FileLock(cache / ".lockfile", timeout=1):
+                for orphan in orphans():
+                    orphan.unlink()
 
 
 def keep_freed_memory() -> None:
