@@ -1,7 +1,6 @@
 """Finds a file of weights, on this disk or at Hugging Face."""
 
 import contextlib
-import functools
 import re
 from pathlib import Path
 
@@ -45,11 +44,11 @@ def download(model: str, file: str, otherwise: str = "") -> Path:
     """One of a Hugging Face model's files, in its cache. `otherwise` says how to do without."""
     from huggingface_hub import errors, hf_hub_download
 
-    fetch = functools.partial(hf_hub_download, model, file, revision=REVISIONS.get(model))
+    revision = REVISIONS.get(model)
     try:
         with contextlib.suppress(errors.LocalEntryNotFoundError):
-            return Path(fetch(local_files_only=True))
-        return Path(fetch())
+            return Path(hf_hub_download(model, file, revision=revision, local_files_only=True))
+        return Path(hf_hub_download(model, file, revision=revision))
     except Exception as error:  # The client, its HTTP library and the disk share no error type.
         # The client blames the connection for whatever kept a file out of its cache.
         cause = (isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__) or error
@@ -62,7 +61,7 @@ def download(model: str, file: str, otherwise: str = "") -> Path:
             reason = f"{type(cause).__name__}: {cause}".partition("\n")[0]
             cure = "Check the name and the connection."
         otherwise = otherwise or (
-            f"Or download https://huggingface.co/{model}/resolve/{REVISIONS.get(model, 'main')}/"
+            f"Or download https://huggingface.co/{model}/resolve/{revision or 'main'}/"
             f"{file} elsewhere, and pass --config.model.weights=FILE."
         )
         raise UserError(
