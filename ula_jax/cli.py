@@ -27,6 +27,7 @@ from ula_jax.training.hosts import is_about_a_lost_host
 _OVERRIDE = "--config."
 _FIELDS_OF_FLAGS = {
     "skip_unreadable": "data.skip_unreadable",
+    "skip_unlabelled": "data.skip_unlabelled",
     "column": "data.columns",
     "correct": "plus.correct",
     "use_tags": "plus.use_tags",
@@ -72,8 +73,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     check = command("check", "show how your data is understood, in seconds and with no model")
     check.add_argument("data", metavar="DATA", help=_DATA)
-    _describe_columns(check)
-    _describe_skipping(check)
+    _describe_data(check)
     _describe_audit(command("audit", "find and show the shortcut, without a final model"))
     _describe_train(command("train", "train a model on your data, or run a config"))
     _describe_sweep(command("sweep", "search a config's hyperparameters, and test the winner"))
@@ -160,12 +160,19 @@ def _describe_run(parser: argparse.ArgumentParser) -> None:
         help=f"{', '.join(shipped_configs())}, a Python file, or a run; `own` goes with DATA",
     )
     parser.add_argument("--show-config", action="store_true", help="list every field, and stop")
+    _describe_data(parser)
+
+
+def _describe_data(parser: argparse.ArgumentParser) -> None:
     _describe_columns(parser)
     _describe_skipping(parser)
+    parser.add_argument(
+        "--skip-unlabelled", action="store_true", help="go on without examples that have no label"
+    )
 
 
 def _describe_columns(parser: argparse.ArgumentParser) -> None:
-    roles = "path, label, split, bias or group"
+    roles = "path, label, split, bias or group; blank=CLASS gives empty labels that class"
     parser.add_argument("--column", metavar="ROLE=NAME", action="append", default=[], help=roles)
 
 

@@ -54,11 +54,14 @@ def scores(
     correct = predicted == labels
     tested = max(num_classes, labels.max(initial=0) + 1)
     class_counts, by_class = _tally(labels, correct, (tested,))
-    groups = labels[known] * data.num_bias + data.bias[known]
-    counts, by_group = _tally(groups, correct[known], (tested, data.num_bias))
+    rows, values, width = data.memberships()
+    counts, by_group = _tally(labels[rows] * width + values, correct[rows], (tested, width))
+    # Weighting needs each example in just one cell, which overlapping groups do not give.
+    cells = labels[known] * data.num_bias + data.bias[known]
+    sizes, by_cell = _tally(cells, correct[known], (tested, data.num_bias))
     return {
         "accuracy": _summary(np.mean, correct),
-        "iid_accuracy": iid_accuracy(by_group[:num_classes], counts[:num_classes], training_groups),
+        "iid_accuracy": iid_accuracy(by_cell[:num_classes], sizes[:num_classes], training_groups),
         "class_balanced_accuracy": _summary(np.mean, by_class[class_counts > 0]),
         "worst_class_accuracy": _summary(np.min, by_class[class_counts > 0]),
         "group_balanced_accuracy": _summary(np.mean, by_group[counts > 0]),

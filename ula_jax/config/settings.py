@@ -91,6 +91,7 @@ class DataSettings:
     largest_side: Side = 0
     columns: str = ""
     validation_from: Annotated[str, one_of("given", "train")] = "given"
+    skip_unlabelled: bool = False
 
 
 @dataclass(frozen=True)

@@ -120,6 +120,8 @@ class EvaluationData:
     """Examples with their true bias, read once, after selection. A user's data may have none.
 
     `notes` are sentences that have to stand beside any figure measured on them.
+    `attributes` is [N, A] booleans, for a bias of overlapping attributes. They are its first A
+    values, and `bias` then has only the first that an example has.
     """
 
     examples: Examples
@@ -127,6 +129,15 @@ class EvaluationData:
     num_bias: int
     notes: tuple[str, ...] = ()
     about: About | None = None
+    attributes: np.ndarray | None = None
+
+    def memberships(self) -> tuple[np.ndarray, np.ndarray, int]:
+        """The row and the value of each bias value that a row has, and the number of values."""
+        if self.attributes is not None:
+            rows, values = np.nonzero(self.attributes)
+            return rows, values, self.attributes.shape[1]
+        rows = np.flatnonzero(self.bias != UNKNOWN_BIAS)
+        return rows, self.bias[rows], self.num_bias
 
 
 @dataclass(frozen=True)

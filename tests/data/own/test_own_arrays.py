@@ -10,6 +10,7 @@ from ula_jax.config.settings import DataSettings
 from ula_jax.data.own import from_arrays, full_fingerprint, read_own
 from ula_jax.errors import UserError
 from ula_jax.evaluation import scores
+from ula_jax.runs.ignoring import ignored
 
 FEATURES = np.arange(8.0).reshape(4, 2)
 
@@ -61,6 +62,9 @@ def test_kinds_of_label(tmp_path, labels, names):
         ({"labels": np.array(list("aabb"), object)}, r"np.array\(list\(labels\), dtype=str\)"),
         ({"labels": [0, 1, 0]}, r"`labels` has shape \[3\]"),
         ({"labels": np.eye(4)}, "argmax"),
+        ({"labels": np.tri(4)}, r"several labels or none.*labels\[:, 0\]"),
+        ({"features": np.ones((4, 3, 8, 9))}, "looks like images.*to folders"),
+        ({"features": np.ones((4, 8, 9))}, r"float64 \[4, 8, 9\]"),
         ({"labels": [0, 1, 0.5, 1]}, "row 2: the label is 0.5"),
         ({"labels": [0, np.nan, 0, 1]}, "no label in 1 row, counting from 0: 1"),
         ({"labels": ["a", "nan", "b", "<NA>"]}, "no label in 2 rows, counting from 0: 1, 3"),
@@ -242,3 +246,29 @@ def test_arrays_by_other_names(tmp_path):
     catalog = read_own(DataSettings(root=str(tmp_path / "a.npz"), columns=columns), 0).catalog
     assert (catalog.class_names, catalog.validation) == (("a", "b"), ("2", "3"))
     assert catalog.bias_names == ("sex=f & old=False", "sex=f & old=True", "sex=m & old=True")
+
+
+def test_images_in_arrays_are_refused_as_images(tmp_path):
+    with pytest.raises(UserError, match=r"`x_train` is \[4, 8, 9\], which looks like images"):
+        read(tmp_path, y_train=[0, 0, 1, 1], x_train=np.zeros((4, 8, 9), np.uint8))
+
+
+def test_further_arrays_are_columns_and_views_are_passed_over(tmp_path):
+    plain = {"X": FEATURES, "y": [0, 0, 1, 1], "split": ["train", "val"] * 2}
+    days = np.datetime64("2020-01-01", "ns") + np.arange(4) * np.timedelta64(1, "D")
+    further = {"ward": list("abba"), "dose": [[0.5], [np.nan], [2], [3]], "day": days}
+    dataset = read(tmp_path, **plain, **further, view_early=FEATURES, view_last=FEATURES[:, :1])
+    ward, dose, day = dataset.catalog.about.properties
+    assert (ward.name, ward.is_column, ward.values.tolist()) == ("ward", True, list("abba"))
+    np.testing.assert_array_equal(dose.values, [0.5, 2, np.nan, 3])
+    assert ((day.values - day.values[0]).tolist(), day.high) == ([0, 2, 1, 3], "later")
+    assert dataset.catalog.warnings == ()
+    assert ignored("Ward", dataset).declaration()["columns"] == ["ward"]
+    assert full_fingerprint(dataset) == full_fingerprint(read(tmp_path, **plain))
+
+
+def test_further_arrays_that_are_no_cue_get_a_warning(tmp_path):
+    further = {"patient": list("ppqq"), "prediction": [0, 0, 1, 1], "ward": np.full(4, None)}
+    group, unused = read(tmp_path, X=FEATURES, y=[0, 0, 1, 1], **further).catalog.warnings
+    assert "--column group=patient" in group
+    assert unused.startswith("Left out 2 arrays of data.npz: prediction, ward.")

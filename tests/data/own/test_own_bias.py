@@ -80,3 +80,24 @@ def test_further_splits_are_tested_and_never_trained_on(val, test):
         84,
     )
     assert dataset.other_tests["id_val"].bias.tolist() == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize(("no", "yes"), [(0, 1), (-1, 1), ("", "yes")])
+def test_overlapping_attributes_are_scored_one_at_a_time(no, yes):
+    marks = np.stack([ROWS // 2 % 2 == 0, ROWS // 2 % 3 == 0, ROWS // 2 % 4 == 0], axis=1)
+    dataset = read(np.where(marks, yes, no))
+    assert dataset.catalog.bias_names == ("bias1", "bias2", "bias3", "none of these")
+    assert dataset.bias_labels.train[:8:2].tolist() == [0, 3, 0, 1]
+    predicted = np.where(ROWS == 96, 1, ROWS % 2)[88:]  # Row 96 has all three.
+    result = scores(predicted, dataset.test, 2, dataset.training_groups())
+    found = [(group["count"], group["accuracy"]) for group in result["groups"]]
+    assert found == [(8, 7 / 8), (5, 4 / 5), (4, 3 / 4), (8, 1), (5, 1), (4, 1)]
+    assert (result["worst_group_accuracy"], len(result["notes"])) == (3 / 4, 1)
+
+
+def test_attributes_stay_combined_where_that_can_be_scored():
+    rows = np.arange(800)
+    plentiful = np.stack([rows // 2 % 2, rows // 4 % 2, rows // 8 % 2], axis=1)
+    dataset = from_arrays(rows[:, None], rows % 2, DataSettings(), 0, bias=plentiful)
+    assert dataset.test.num_bias == 8
+    assert read(np.eye(3)[ROWS % 3]).catalog.bias_names[0] == "bias1=0 & bias2=0 & bias3=1"

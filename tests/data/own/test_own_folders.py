@@ -6,7 +6,7 @@ from PIL import Image
 
 from tests.layouts import own
 from ula_jax.config.settings import DataSettings
-from ula_jax.data.own import as_pixels, full_fingerprint, read_own
+from ula_jax.data.own import Wanted, as_pixels, describe, full_fingerprint, read_field, read_own
 from ula_jax.errors import UserError
 
 
@@ -46,6 +46,8 @@ def test_class_folders(tmp_path):
         ("zip/set/train/a zip/set/train/b zip/set/dev/a", "a b", (4, 2, 0)),
         ("zip/a zip/b/x zip/b/y/z", "a b", (4, 2, 0)),
         ("train/a train/b", "a b", (2, 2, 0)),
+        ("train/a train/b eval/a", "a b", (2, 2, 2)),
+        ("train/a train/b eval/a my_test/a my_test/b", "a b", (2, 2, 4)),
         ("train/train/a train/train/b test/a/x test/a/y", "a b", (2, 2, 4)),
         ("seg_train/seg_train/a seg_train/seg_train/b seg_test/seg_test/b", "a b", (2, 2, 2)),
         ("bus test train", "bus test train", (3, 3, 0)),
@@ -235,3 +237,47 @@ def test_levels_of_folders_as_splits_and_groups(tmp_path):
     dataset = read(tmp_path, columns="split=level2\nlabel=level3\ngroup=level1")
     assert (dataset.catalog.class_names, sizes(dataset)) == (("a", "b"), (4, 4, 8))
     assert dataset.training.groups.tolist() == [0] * 4 + [1] * 4
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("{c}/{n}.png", "{c}/{n}_mask.png"),
+        ("{c}/{n}.png", "{c}/{n}-gt.png"),
+        ("{c}/Imgs/{n}.jpg", "{c}/Imgs/{n}.png"),
+        ("{c}/{n}.tif", "{c}/{n}.png"),
+        ("{c}/images/{n}.png", "{c}/masks/{n}.png"),
+        ("{c}/{c}{n}.png", "ground_truth/{c}{n}_segmentation.png"),
+    ],
+)
+def test_masks_are_left_out(tmp_path, image, mask):
+    names = [{"c": name, "n": n} for name in own.CLASSES for n in range(3)]
+    for name in names:
+        own.write_image(tmp_path / image.format(**name))
+    before = full_fingerprint(read(tmp_path))
+    for name in names:
+        (path := tmp_path / mask.format(**name)).parent.mkdir(exist_ok=True)
+        Image.fromarray(np.pad(np.full((4, 4), 255 * (name["n"] % 2), np.uint8), 4)).save(path)
+    dataset = read(tmp_path)
+    assert full_fingerprint(dataset) == before
+    (warning,) = dataset.catalog.warnings
+    assert warning.startswith("Left out 6 files that look like masks")
+    assert len(read_field(tmp_path, ("x", "y"), Wanted((8, 8, 3))).examples) == 6
+
+
+def test_photographs_that_are_named_like_masks_stay(tmp_path):
+    for name in ("mask/0.png", "mask/1.png", "wine/0.png", "wine/0.jpg", "wine/0_label.png"):
+        own.write_image(tmp_path / name)
+    dataset = read(tmp_path)
+    assert (sum(sizes(dataset)), dataset.catalog.warnings) == (5, ())
+
+
+@pytest.mark.parametrize(("suffix", "fault"), [("dcm", "is DCM, a type"), ("tif", "use 8 or 16")])
+def test_a_check_does_not_pass_a_type_that_cannot_be_read(tmp_path, suffix, fault):
+    settings = DataSettings(root=str(write(tmp_path, "ab")))
+    own.write_image(tmp_path / "a/2.bmp")
+    assert "with 5 images" in describe(settings, 0)
+    for path in list(tmp_path.rglob("*.png")):
+        path.rename(path.with_suffix(f".{suffix}")).write_bytes(bytes(128) + b"DICM")
+    with pytest.raises(UserError, match=f"(?s)4 of 5 images.*{fault}"):
+        describe(settings, 0)

@@ -133,6 +133,7 @@ def test_a_split_column_is_known_by_its_values(tmp_path, heading, cell, expected
         ("a,b,label", "{n}.png,./{n}.png,{c}", "'a', 'b' could be the path", "path=2"),
         ("path,X,Y", "{n}.png,{no},{y}", "--column label=NAME", "label=X\nlabel=Y"),
         ("path,X,Y,Z", "{n}.png,{no},{y},{v:d}", "--column label=NAME", "label=Y"),
+        ("path,x,y,breed", "{n}.png,{g},{g},{c}", "as in --column label=breed", "label=breed"),
         ("path,dx,f,m", "{n}.png,{c},{no},{y}", "--column label=NAME", "label=dx"),
     ],
 )
@@ -295,3 +296,116 @@ def test_a_run_logs_what_a_check_says_without_opening_an_image(tmp_path, caplog,
         "  cat           2           1     1",
         "  dog           2           1     1",
     ]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ("train", "eval", (4, 2, 2)),
+        ("pets", "pets_test", (4, 2, 2)),
+        ("labels", "test", (4, 2, 2)),
+        ("part1", "part2", (6, 2, 0)),
+        ("train", "holdout", None),
+        ("train", "labels", None),
+        ("data", "ood", None),
+        ("train-00000-of-00001", "ood-00000-of-00001", None),
+    ],
+)
+def test_a_table_is_not_trained_on_by_a_guess(tmp_path, first, second, expected):
+    for name, rows in ((first, range(6)), (second, range(6, 8))):
+        write(tmp_path, "{n}.png", "path,label", "{n}.png,{c}", f"{name}.csv", rows)
+    if not expected:
+        with pytest.raises(UserError, match=rf"split of {second}\.csv is not known"):
+            read(tmp_path)
+    assert sizes(read(tmp_path, "" if expected else "split=")) == (expected or (6, 2, 0))
+
+
+def test_nor_is_a_folder_beside_the_training_images(tmp_path):
+    write(tmp_path, "{s}/{n}.png", "path,label", "{n}.png,{c}")
+    (tmp_path / "test").rename(tmp_path / "holdout")
+    with pytest.raises(UserError, match=r"split of holdout/6\.png, holdout/7\.png is not known"):
+        read(tmp_path)
+    (tmp_path / "holdout").rename(tmp_path / "eval")
+    assert sizes(read(tmp_path)) == (4, 2, 2)
+
+
+@pytest.mark.parametrize("end", ["", " "])
+def test_a_list_of_attributes_has_no_heading_for_the_images(tmp_path, end):
+    table = write(tmp_path, "{n}.png", f"8\nBald Hat Old{end}", "{n}.png {no}  {y} 1", "list.txt")
+    assert sizes(read(table, "label=Hat")) == (6, 2, 0)
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("Bald,Hat", "{n}.png,{no},{y}"),
+        ("Bald\tHat\t", "{n}.png\t{no}\t{y}"),
+        ("Bald,Hat,", "{n},{no},{y}"),
+        ("path,Hat,", "{g},{n}.png,{y}"),
+    ],
+)
+def test_any_other_short_header_is_refused(tmp_path, header, row):
+    with pytest.raises(UserError, match="line 1: the header is at least one cell shorter"):
+        read(write(tmp_path, "{n}.png", header, row), "label=Hat")
+
+
+def test_a_last_column_needs_no_heading(tmp_path):
+    assert sizes(read(write(tmp_path, "{n}.png", "Photo,label,", "{n}.png,{c},x"))) == (6, 2, 0)
+
+
+def test_label_studios_own_json(tmp_path):
+    def annotation(name, **more):
+        result = {"from_name": "choice", "type": "choices", "value": {"choices": [name]}}
+        return {"result": [result], **more}
+
+    def save():
+        (tmp_path / "project-1-at-2025-01-01-12-00-0a1b2c3d.json").write_text(json.dumps(tasks))
+
+    write(tmp_path, "{n}.png")
+    tasks = [
+        {
+            "id": n,
+            "annotations": [annotation("fox", was_cancelled=True), annotation(own.CLASSES[n % 2])],
+            "data": {"image": f"/data/upload/1/0a1b2c3d-{n}.png"},
+        }
+        for n in ROWS
+    ]
+    tasks[3]["annotations"] += [annotation("cat"), annotation("dog", ground_truth=True)]
+    save()
+    assert (read(tmp_path).catalog.class_names, sizes(read(tmp_path))) == (own.CLASSES, (6, 2, 0))
+    for annotations, message in [
+        (tasks[3]["annotations"][:-1], "task 3 disagree"),
+        ([], "row 4: the label is empty.*--skip-unlabelled"),
+        ([{}], "is not whole"),
+    ]:
+        tasks[3]["annotations"] = annotations
+        save()
+        with pytest.raises(UserError, match=message):
+            read(tmp_path)
+
+
+def test_coco(tmp_path):
+    write(tmp_path, "train2017/{n}.png")
+    content = {
+        "images": [{"id": 7 - n, "file_name": f"{n}.png"} for n in ROWS],
+        "categories": [{"id": 5, "name": "cat"}, {"id": 9, "name": "dog"}],
+        "annotations": [{"image_id": 7 - n, "category_id": (5, 9)[n % 2]} for n in ROWS] * 2,
+    }
+    (path := tmp_path / "annotations/instances_train2017.json").parent.mkdir()
+    path.write_text(json.dumps(content))
+    assert read(tmp_path).catalog.class_names == read(path).catalog.class_names == own.CLASSES
+    content["annotations"].append({"image_id": 6, "category_id": 5})
+    path.write_text(json.dumps(content))
+    with pytest.raises(UserError, match=r"1\.png shows several categories.*--column label="):
+        read(path)
+    assert read(path, "label=dog").catalog.class_names == ("0", "1")
+    assert len(read_for_prediction([path], Wanted((8, 8, 3)))[0]) == 8
+
+
+@pytest.mark.parametrize("feature", [[{"names": own.CLASSES}], {"feature": {"names": own.CLASSES}}])
+def test_parquet_lists_of_classes_keep_their_names(tmp_path, feature):
+    path = write(tmp_path, "{n}.png", name="t.parquet")
+    metadata = {"huggingface": json.dumps({"info": {"features": {"labels": feature}}})}
+    columns = {"path": lines("{n}.png"), "labels": [[n % 2] for n in ROWS]}
+    parquet.write_table(pa.table(columns, metadata=metadata), path)
+    assert read(path).catalog.class_names == own.CLASSES

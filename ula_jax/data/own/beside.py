@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,21 +13,21 @@ from ula_jax.data.own.folders import images_among, level_of, list_folder
 from ula_jax.data.own.listing import TRAIN, Listing
 from ula_jax.data.own.names import naturally_sorted, split_within, words_of
 from ula_jax.data.own.parquet import PACKED
-from ula_jax.data.own.roles import HEADINGS, Roles, UndecidedError
+from ula_jax.data.own.roles import HEADINGS, Hints, Roles, UndecidedError
 from ula_jax.data.own.table import ImageTable, list_tables, open_table
 from ula_jax.data.sheet import keyword
 from ula_jax.errors import UserError
 from ula_jax.wording import counted, some
 
 # Text and JSON files are mostly notes, so a table among them has to have a telling name.
-_TELLING = re.compile(r"labels?|metadata|annotations?|list|data|dataset|export")
+_TELLING = re.compile(r"labels?|metadata|annotations?|list|data|dataset|export|project|instances")
 _NOT_LABELS = re.compile(r"submissions?|predictions?")
 _SHARD = re.compile(r"(?i).*(part|shard|batch|chunk|fold|folder|images?|imgs?|data)[\W_]*\d+")
 _BY_FOLDERS = "To take the classes from the folders, pass --column label=level1."
 
 
-def list_folder_or_tables(root: Path, given: Roles, known_classes: Collection[str]) -> Listing:
-    files = list(files_under(root))
+def list_folder_or_tables(root: Path, hints: Hints) -> Listing:
+    files, given = list(files_under(root)), hints.roles
     images, strays = images_among(root, files)
     levels = [level_of(name) for names in given.values() for name in names]
     paths = [] if any(levels) else _possible_tables(files, images)
@@ -35,27 +35,27 @@ def list_folder_or_tables(root: Path, given: Roles, known_classes: Collection[st
     if faults and not tables and (levels or not images):
         raise faults[0]
     try:
-        folders = list_folder(root, images, strays, given, known_classes)
+        folders = list_folder(root, images, strays, hints)
     except UserError as error:
         if not tables:
             raise type(error)(" ".join([str(error), *map(_unread, faults)])) from None
-        listing = _with_unlisted(list_tables(tables, root, given), images)
+        listing = _with_unlisted(list_tables(tables, root, hints), images)
     else:
-        labels = {row.label for row in folders.rows if row.split == TRAIN or known_classes}
+        labels = {row.label for row in folders.rows if row.split == TRAIN or hints.known_classes}
         are_shards = bool(labels) and all(map(_SHARD.fullmatch, labels))
         if are_shards and faults and not tables:
             raise UserError(f"{faults[0]} {_BY_FOLDERS}")
         if not tables:
             listing = folders
         elif len(labels) < 2 or are_shards:
-            listing = _with_unlisted(list_tables(tables, root, given), images)
+            listing = _with_unlisted(list_tables(tables, root, hints), images)
         else:
-            listing = _either(folders, tables, root, given, images)
+            listing = _either(folders, tables, root, hints, images)
     return listing.warn(*map(_unread, faults))
 
 
 def _either(
-    folders: Listing, tables: Sequence[ImageTable], root: Path, given: Roles, images: Sequence[str]
+    folders: Listing, tables: Sequence[ImageTable], root: Path, hints: Hints, images: Sequence[str]
 ) -> Listing:
     """The tables, if they clearly label most of the images, and say more than the folders do."""
     named = some([table.columns.path.name for table in tables])
@@ -64,7 +64,7 @@ def _either(
             f"Left out {named}, which lists few images. To read it, give that file."
         )
     try:
-        listing = list_tables(tables, root, given, last_is_label=False)
+        listing = list_tables(tables, root, hints, last_is_label=False)
     except UndecidedError as doubt:
         return folders.warn(f"Left out {named}, and took the classes from the folders. {doubt}")
     except UserError as error:

@@ -1,25 +1,29 @@
 """Makes one bias of several columns, bins a measured one, and says what the test's groups miss."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ula_jax.data.own.listing import TEST, Listing
+from ula_jax.data.own.listing import NO_ATTRIBUTE, TEST, Listing
 from ula_jax.data.own.names import tidy, words_of
+from ula_jax.data.own.splits import truth_of
 from ula_jax.data.types import UNKNOWN_BIAS
 from ula_jax.wording import counted, some
 
 _MOST_FRACTIONS, _MOST_INTEGERS = 10, 20  # With more values than this, a column is a measurement.
 _MISSING = ("", "na", "n/a", "nan", "null", "none", "unknown", "?", "-")  # Among numbers only.
-_SMALL_GROUP = 5
+_SMALL_GROUP, _RARE_COMBINATION = 5, 50
 
 
 def with_bias(listing: Listing, columns: Mapping[str, Sequence[str]]) -> Listing:
     """The rows, with their values in `columns` as the bias. It is unknown if any is missing."""
     if not columns:
         return listing
+    if marks := _overlapping(list(columns.values())):
+        return _with_attributes(listing, tuple(columns), marks)
     num_classes, notes, values = (
         len({row.label for row in listing.rows if row.split < TEST}),
         [],
@@ -40,6 +44,34 @@ def with_bias(listing: Listing, columns: Mapping[str, Sequence[str]]) -> Listing
         row._replace(bias=name_of[cells]) for row, cells in zip(listing.rows, rows, strict=True)
     ]
     return replace(listing, rows=biased, notes=(*listing.notes, *notes))
+
+
+def _overlapping(columns: Sequence[Sequence[str]]) -> list[tuple[bool, ...]]:
+    """Each row's attributes, if they are yes or no, and their combinations too thin to score."""
+    truths = {
+        cell: tidy(cell) not in ("", "-1", "-1.0") and truth_of(cell)
+        for cell in set[str]().union(*columns)
+    }
+    if len(columns) < 3 or None in truths.values():
+        return []
+    marks = [tuple(bool(truths[cell]) for cell in row) for row in zip(*columns, strict=True)]
+    counts = Counter(marks)
+    return marks if max(map(sum, counts)) > 1 and min(counts.values()) < _RARE_COMBINATION else []
+
+
+def _with_attributes(
+    listing: Listing, headings: tuple[str, ...], marks: Sequence[tuple[bool, ...]]
+) -> Listing:
+    names = (*headings, NO_ATTRIBUTE)
+    rows = [
+        row._replace(bias=names[(*own, True).index(True)], attributes=own)
+        for row, own in zip(listing.rows, marks, strict=True)
+    ]
+    note = (
+        f"The {len(headings)} attributes of the bias overlap, so a test group is a class and one "
+        f"attribute. One {listing.noun} may be in several groups, or in none."
+    )
+    return replace(listing, rows=rows, attributes=headings, notes=(*listing.notes, note))
 
 
 def group_notes(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ula_jax.data.own.folders import table_hint
-from ula_jax.data.own.listing import TEST, TRAIN, VALIDATION, Listing
+from ula_jax.data.own.listing import NO_ATTRIBUTE, TEST, TRAIN, VALIDATION, Listing
 from ula_jax.data.own.names import (
     folded,
     match_names,
@@ -23,6 +23,7 @@ from ula_jax.errors import UserError
 from ula_jax.wording import counted, some
 
 MAX_CLASSES = 2000
+_MAYBE_MISSING = ("nan", "none", "null", "<na>", "n/a", "unknown", "unclassified")
 _STRAY_MARKS = ".,;'\"“”„"
 _FORMULA_ERROR = re.compile(r"#(\S+[!?]|\w[/.]\w\.?|NV)|Err:\d+")  # Such as #N/A and #WERT!.
 
@@ -81,7 +82,8 @@ def code_bias(listing: Listing, known: tuple[str, ...] = ()) -> Coded:
     """The bias values, numbered as in `known` if that is given. An empty one is unknown."""
     values = [row.bias for row in listing.rows]
     distinct = usual_spellings(values) if listing.typed else set(map(tidy, set(values))) - {""}
-    names = known or naturally_sorted(distinct)
+    listed = (*listing.attributes, NO_ATTRIBUTE) if listing.attributes else ()
+    names = known or listed or naturally_sorted(distinct)
     if len(names) > MAX_CLASSES:
         raise UserError(
             f"{listing.origin} has {len(names):,} values of `bias` ({some(names)}), and the limit "
@@ -128,7 +130,7 @@ def _spelling_warnings(spellings: set[str], names: Sequence[str]) -> list[str]:
             f"Labels that differ only in letter case were read as one: {some(sorted(merged))}."
         )
     warnings += almost_alike("Classes", names)
-    if blanks := [name for name in names if name.lower() in ("nan", "none", "null", "<na>", "n/a")]:
+    if blanks := [name for name in names if name.lower() in _MAYBE_MISSING]:
         warnings.append(
             f"Labels that may stand for a missing one were read as classes: {some(blanks)}. If "
             "those rows are unlabelled, delete them."

@@ -18,6 +18,7 @@ from ula_jax.data.own.classes import Coded, almost_alike, code_bias, code_classe
 from ula_jax.data.own.inputs import Checked, check, check_quickly
 from ula_jax.data.own.kinds import list_data
 from ula_jax.data.own.listing import TEST, TRAIN, VALIDATION, Listing
+from ula_jax.data.own.roles import Hints, parse_hints
 from ula_jax.data.own.splits import capped, grouped_validation_mask, validation_mask
 from ula_jax.data.pixels import Target
 from ula_jax.data.types import BiasLabels, Catalog, Dataset, EvaluationData, Examples, TrainingData
@@ -41,13 +42,13 @@ class _Plan(NamedTuple):
 
 def read_own(settings: DataSettings, seed: int) -> Dataset:
     """The folder, table or .npz file at `settings.root`."""
-    return _dataset(list_data(settings.root, settings.columns), settings, seed)
+    return _dataset(list_data(settings.root, _hints(settings)), settings, seed)
 
 
 def read_sample(settings: DataSettings, seed: int, size: int) -> tuple[Dataset, int] | None:
     """`size` of the images outside the test split, and how many there are, if over twice that."""
     with naming_the_bucket():
-        listing = list_data(settings.root and own_copy(place(settings.root)), settings.columns)
+        listing = list_data(settings.root and own_copy(place(settings.root)), _hints(settings))
         rows = np.flatnonzero(listing.splits() < TEST)
         if listing.noun != "image" or len(rows) <= 2 * size or 0 < settings.train_size <= 2 * size:
             return None
@@ -58,9 +59,9 @@ def read_sample(settings: DataSettings, seed: int, size: int) -> tuple[Dataset, 
 
 
 def describe(settings: DataSettings, seed: int) -> str:
-    """What `read_own` would understand, and its warnings, as far as no image has to be opened."""
+    """What `read_own` would understand, and its warnings, without the long look at every image."""
     with naming_the_bucket():
-        listing = list_data(settings.root and own_copy(place(settings.root)), settings.columns)
+        listing = list_data(settings.root and own_copy(place(settings.root)), _hints(settings))
         listing = check_quickly(listing, settings.skip_unreadable)
         plan = _plan(listing, np.arange(len(listing.rows)), settings, seed)
     warnings = [f"Warning: {warning}" for warning in _warnings(listing, plan)]
@@ -82,7 +83,7 @@ def from_arrays(
     if labels is None:
         raise UserError("No labels were given. Give one for each row of the features.")
     columns = {"labels": labels, "split": split, "bias": bias, "names": names, "group": group}
-    return _dataset(list_arrays("The data", features, **columns), settings, seed)
+    return _dataset(list_arrays("The data", features, columns, _hints(settings)), settings, seed)
 
 
 def full_fingerprint(dataset: Dataset) -> str:
@@ -97,6 +98,8 @@ def full_fingerprint(dataset: Dataset) -> str:
     digest.update(_content(test))
     biases = dataset.bias_labels.train, dataset.bias_labels.validation, test.bias
     digest.update(np.concatenate([test.examples.labels, *biases]).astype("<i4").tobytes())
+    if test.attributes is not None:
+        digest.update(test.attributes.tobytes())
     for name, other in dataset.other_tests.items():
         digest.update(
             name.encode()
@@ -112,7 +115,19 @@ def tested(
     """The test set of `rows`."""
     examples = Examples(inputs.take(rows, target), classes.codes[rows])
     notes = _notes(inputs.listing, classes, bias, rows)
-    return EvaluationData(examples, bias.codes[rows], len(bias.names), notes, inputs.about(rows))
+    about, attributes = inputs.about(rows), _attributes(inputs.listing, rows)
+    return EvaluationData(examples, bias.codes[rows], len(bias.names), notes, about, attributes)
+
+
+def _hints(settings: DataSettings) -> Hints:
+    return parse_hints(settings.columns, skip_unlabelled=settings.skip_unlabelled)
+
+
+def _attributes(listing: Listing, rows: np.ndarray) -> np.ndarray | None:
+    if not listing.attributes:
+        return None
+    marks = [listing.rows[row].attributes for row in rows]
+    return np.array(marks, bool).reshape(len(rows), len(listing.attributes))
 
 
 def _content(test: EvaluationData) -> bytes | memoryview:
@@ -195,8 +210,11 @@ def _warnings(listing: Listing, plan: _Plan) -> list[str]:
 
 
 def _bias_notes(listing: Listing, classes: Coded, bias: Coded, rows: np.ndarray) -> list[str]:
-    codes = classes.codes[rows], bias.codes[rows]
-    return [*listing.notes, *group_notes(*codes, classes.names, bias.names, listing.noun)]
+    labels, values, names = classes.codes[rows], bias.codes[rows], bias.names
+    if (attributes := _attributes(listing, rows)) is not None:
+        members, values = np.nonzero(attributes)
+        labels, names = labels[members], listing.attributes
+    return [*listing.notes, *group_notes(labels, values, classes.names, names, listing.noun)]
 
 
 def _notes(listing: Listing, classes: Coded, bias: Coded, rows: np.ndarray) -> tuple[str, ...]:

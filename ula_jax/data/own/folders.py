@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,9 +12,11 @@ from ula_jax.data.files import entries, files_under, hidden_folders, is_folder, 
 from ula_jax.data.formats import has_image_suffix, is_image, is_note
 from ula_jax.data.own.bias import with_bias
 from ula_jax.data.own.listing import TRAIN, Listing, Row
+from ula_jax.data.own.masks import without_masks
 from ula_jax.data.own.names import folded, path_order, split_of
-from ula_jax.data.own.roles import Roles
+from ula_jax.data.own.roles import Hints, Roles
 from ula_jax.data.own.splits import parse_splits, split_meanings
+from ula_jax.data.own.unlabelled import labelled, says_unlabelled
 from ula_jax.data.sheet import keyword
 from ula_jax.errors import UnlabelledError, UserError
 from ula_jax.wording import counted, some
@@ -42,15 +44,12 @@ class _Folder(NamedTuple):
         return 2 * deeper > len(self.images)
 
 
-def list_folder(
-    root: Path,
-    images: Sequence[str],
-    strays: Sequence[str],
-    given: Roles,
-    known_classes: Collection[str] = (),
-) -> Listing:
-    """The `images` under `root`. A folder that is one of `known_classes` is never a wrapper."""
-    known, warnings = set(map(folded, known_classes)), list(strays)
+def list_folder(root: Path, files: Sequence[str], strays: Sequence[str], hints: Hints) -> Listing:
+    """The image `files` under `root`. A folder that is a known class is never a wrapper."""
+    photographs, masks = without_masks(root, files)
+    images, set_aside = _outside_unlabelled_folders(photographs, hints)
+    given, known = hints.roles, set(map(folded, hints.known_classes))
+    warnings = [*strays, *masks, *set_aside]
     top, levels = (
         _unwrapped(_Folder("", images), known, stop_at_split=True),
         _given_levels(root, given),
@@ -75,12 +74,12 @@ def list_folder(
                 "class folders, and so no labels. `ula predict` can label them."
             )
             continue
-        warnings += _doubts(root, parent.path, parent.children(), "split" in levels)
+        warnings += _doubts(root, parent.path, parent.children(), files, "split" in levels)
         placed.update((image, (split, names)) for image, names in found.items())
         known |= labels
         sources += [folder.path] * (folder is not top)
     if not placed:
-        lack = "has images but no class folders" if images else "holds no images"
+        lack = "has images but no class folders" if files else "holds no images"
         raise UnlabelledError(
             " ".join([f"{root} {lack}. {_LAYOUT}{table_hint(root)}", *_hidden(root, "")])
         )
@@ -92,7 +91,20 @@ def list_folder(
     used = "; ".join(f"{role}=level{level}" for role in sorted(levels) for level in levels[role])
     reading = (("Folders used", used), ("Splits from", some(sources, 10)))
     empty = Listing(str(root), [], root.absolute(), False, tuple(warnings), reading, other_tests)
-    return _filled(empty, {image: placed[image] for image in images if image in placed}, levels)
+    placed = {image: placed[image] for image in images if image in placed}
+    return _filled(empty, placed, levels, hints)
+
+
+def _outside_unlabelled_folders(images: Sequence[str], hints: Hints) -> tuple[list[str], list[str]]:
+    """With a warning of the others."""
+    folders = {image.rpartition("/")[0] for image in images}
+    aside = {f for f in folders if any(says_unlabelled(name, hints) for name in f.split("/"))}
+    kept = [image for image in images if image.rpartition("/")[0] not in aside]
+    warning = (
+        f"Left out {counted(len(images) - len(kept), 'unlabelled image')}, in "
+        f"{some(sorted(aside))}. If such a folder is a class, name it with --column keep=NAME."
+    )
+    return kept, [warning] if aside else []
 
 
 def _folders_of(parent: _Folder, depth: int) -> dict[str, list[str]]:
@@ -107,14 +119,23 @@ def _folders_of(parent: _Folder, depth: int) -> dict[str, list[str]]:
 
 
 def _filled(
-    listing: Listing, placed: Mapping[str, tuple[int, list[str]]], levels: Mapping[str, list[int]]
+    listing: Listing,
+    placed: Mapping[str, tuple[int, list[str]]],
+    levels: Mapping[str, list[int]],
+    hints: Hints,
 ) -> Listing:
     """With a row for each image, in which each level of folders serves as a column."""
+    images = list(placed)
 
     def column(level: int) -> list[str]:
-        return [names[level - 1] for _, names in placed.values()]
+        return [placed[image][1][level - 1] for image in images]
 
-    images, splits = list(placed), [split for split, _ in placed.values()]
+    def finding(rows: list[int]) -> str:
+        return f"{listing.origin}: the folder of {some([images[at] for at in rows], 3)} is no label"
+
+    found = labelled(column(levels["label"][0]), [""] * len(images), hints, "image", finding)
+    images, listing = [images[at] for at in found.rows], listing.warn(*found.warnings)
+    splits = [placed[image][0] for image in images]
     if levels.get("split"):
         splits, other_tests = parse_splits(column(levels["split"][0]), images.__getitem__)
         listing = replace(listing, other_tests=other_tests)
@@ -208,11 +229,12 @@ def _hidden(root: Path, parent: str) -> list[str]:
 
 
 def _doubts(
-    root: Path, parent: str, classes: Mapping[str, _Folder], is_split: bool
+    root: Path, parent: str, classes: Mapping[str, _Folder], files: Sequence[str], is_split: bool
 ) -> Iterator[str]:
     """Signs that the folders in `parent` are not the classes that the user has in mind."""
     present = {entry.name for entry in entries(root / parent) if is_folder(entry)}
-    if empty := sorted(f"{parent}{name}/" for name in present.difference(classes)):
+    others = sorted(f"{parent}{name}/" for name in present.difference(classes))
+    if empty := [path for path in others if not any(file.startswith(path) for file in files)]:
         yield f"Left out {counted(len(empty), 'folder')} with no images: {some(empty)}."
     yield from _hidden(root, parent)
     inner = sorted({name for folder in classes.values() for name in folder.children()})

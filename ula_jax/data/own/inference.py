@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import posixpath
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +20,9 @@ from ula_jax.data.own.folders import images_among
 from ula_jax.data.own.inputs import Checked, check
 from ula_jax.data.own.kinds import existing, list_data
 from ula_jax.data.own.listing import SPLIT_NAMES, TEST, TRAIN, Listing, Row
+from ula_jax.data.own.masks import without_masks
 from ula_jax.data.own.names import match_names
+from ula_jax.data.own.roles import parse_hints
 from ula_jax.data.own.table import list_paths
 from ula_jax.data.pixels import Target
 from ula_jax.data.types import UNLABELLED, EvaluationData, Examples
@@ -51,19 +52,19 @@ def read_for_evaluation(
 
     `columns` has a line ROLE=NAME for each `--column`.
     """
-    return _labelled(list_data(data, columns, class_names), class_names, wanted)
+    return _labelled(list_data(data, parse_hints(columns, class_names)), class_names, wanted)
 
 
 def read_field(
     data: Path, class_names: Sequence[str], wanted: Wanted, columns: str = ""
 ) -> EvaluationData:
     """The same for data that may have no labels. It may have `columns`, which are another set's."""
-    named = "\n".join(re.findall(r"(?im)^ *(?:path|label) *=.*", columns))
-    listing = None
+    hints, listing = parse_hints(columns, class_names), None
+    named = {role: names for role, names in hints.roles.items() if role in ("path", "label")}
     with contextlib.suppress(UserError):
-        listing = list_data(data, named, class_names) if named else None
+        listing = list_data(data, hints._replace(roles=named)) if named else None
     with contextlib.suppress(UnlabelledError):
-        listing = listing or list_data(data, "", class_names)
+        listing = listing or list_data(data, hints._replace(roles={}))
     labels = sorted({row.label for row in listing.rows}) if listing else []
     if listing and match_names(labels, class_names):
         return _labelled(listing, class_names, wanted)[0]
@@ -71,7 +72,7 @@ def read_field(
     _log.warning(
         "%s %s, so no accuracy can be measured on it.", data, why if labels else "has no labels"
     )
-    inputs = _unlabelled([data], wanted, remembers=True)
+    inputs = _unlabelled([data], wanted, is_field=True)
     rows, unknown = np.arange(len(inputs.facts)), np.full(len(inputs.facts), UNLABELLED, np.int32)
     examples = Examples(inputs.take(rows, wanted.target), unknown)
     return EvaluationData(examples, unknown, 0, about=inputs.about(rows))
@@ -83,7 +84,7 @@ def read_for_prediction(
     """The names and the inputs of all that `sources` hold, one source after the other."""
     if not sources:
         raise UserError("There is nothing to predict. Give images, or folders of them.")
-    inputs = _unlabelled(sources, wanted, remembers=False)
+    inputs = _unlabelled(sources, wanted, is_field=False)
     names = [printable(row.name) for row in inputs.listing.rows]
     return names, inputs.take(np.arange(len(names)), wanted.target)
 
@@ -112,8 +113,8 @@ def _labelled(
     return tested(inputs, wanted.target, classes, bias, rows), bias_names
 
 
-def _unlabelled(sources: Sequence[Path], wanted: Wanted, remembers: bool) -> Checked:
-    listings = [_list_source(existing(source), len(sources) > 1) for source in sources]
+def _unlabelled(sources: Sequence[Path], wanted: Wanted, is_field: bool) -> Checked:
+    listings = [_list_source(existing(source), len(sources) > 1, is_field) for source in sources]
     for listing in listings:
         _require_fit(listing, wanted.shape)
     rows = [row for listing in listings for row in listing.rows]
@@ -125,7 +126,7 @@ def _unlabelled(sources: Sequence[Path], wanted: Wanted, remembers: bool) -> Che
     joined = Listing(
         origin, rows, np.concatenate(arrays) if arrays else Path.cwd(), warnings=warnings
     )
-    return _checked(joined, wanted, remembers)
+    return _checked(joined, wanted, remembers=is_field)
 
 
 def _unknown_classes(
@@ -144,11 +145,14 @@ def _unknown_classes(
     return [f"{finding} Such examples count as wrong."] if classes.test_only else []
 
 
-def _list_source(path: Path, among_others: bool) -> Listing:
+def _list_source(path: Path, among_others: bool, is_field: bool) -> Listing:
     """Images are named from the working folder, as the user gave them."""
     here, suffix = Path(), path.suffix.lower()
     if path.is_dir():
         images, warnings = images_among(path, files_under(path))
+        if is_field:
+            images, masks = without_masks(path, images)
+            warnings += masks
         prefix = "" if path == here else f"{path.as_posix().rstrip('/')}/"
         if not images:
             warnings.append(f"There are no images in {path}.")

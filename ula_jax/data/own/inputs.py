@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ula_jax.data.formats import UNREADABLE, fault_in_words
+from ula_jax.data.formats import UNREADABLE, fault_in_words, suffix_of
 from ula_jax.data.images import LazyImages
 from ula_jax.data.own.inspection import FACTS, Outcome, Shelf, content_hash, inspect_files
 from ula_jax.data.own.listing import Listing
@@ -31,6 +31,7 @@ Divider = Callable[
 ]
 _NOT_FINITE = "has NaN, or a value that is infinite in float32"
 _FAULTS_SHOWN = 20
+_ALWAYS_READ = (".jpg", ".jpeg", ".png")
 _divider: ContextVar[Divider] = ContextVar("divider", default=lambda work, n, _: work(range(n)))
 
 
@@ -115,18 +116,30 @@ def check(
 
 
 def check_quickly(listing: Listing, skip_unreadable: bool) -> Listing:
-    """The same for what shows without opening an image: missing files, and rows with NaN."""
+    """The same for what shows at once: missing files, types that cannot be read, and NaN."""
     if isinstance(listing.inputs, np.ndarray):
         unusable = np.flatnonzero(~np.isfinite(listing.inputs).all(axis=1)).tolist()
         faults = dict.fromkeys(unusable, _NOT_FINITE)
     else:
-        root = str(listing.inputs)
-        faults = {
-            at: "is missing"
-            for at, row in enumerate(listing.rows)
-            if not os.path.exists(os.path.join(root, row.name)) and not PACKED.fullmatch(row.name)
-        }
+        faults = dict(_plain_faults(str(listing.inputs), [row.name for row in listing.rows]))
     return _without(listing, faults, skip_unreadable)
+
+
+def _plain_faults(root: str, names: Sequence[str]) -> Iterator[tuple[int, str]]:
+    """Opens the files of a rarer type until one of them can be read."""
+    readable = set(_ALWAYS_READ)
+    for at, name in enumerate(names):
+        if PACKED.fullmatch(name):
+            continue
+        if not os.path.exists(path := os.path.join(root, name)):
+            yield at, "is missing"
+        elif (suffix := suffix_of(name)) not in readable:
+            try:
+                with open(path, "rb") as file:
+                    decode(file, Target(1, 1))
+                readable.add(suffix)
+            except UNREADABLE as error:
+                yield at, fault_in_words(error, path)
 
 
 def _without(listing: Listing, faults: dict[int, str], may_skip: bool) -> Listing:

@@ -1,14 +1,13 @@
 """Tells which kind of DATA a path is."""
 
 import os
-from collections.abc import Collection
 from pathlib import Path
 
 from ula_jax.data.formats import TABLE_SUFFIXES
 from ula_jax.data.own.arrays import ARRAY_SUFFIXES, list_npz
 from ula_jax.data.own.beside import list_folder_or_tables
 from ula_jax.data.own.listing import Listing
-from ula_jax.data.own.roles import parse_roles
+from ula_jax.data.own.roles import Hints
 from ula_jax.data.own.table import list_tables, open_table
 from ula_jax.errors import UserError
 
@@ -17,17 +16,16 @@ _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 
 
-def list_data(data: str | Path, columns: str = "", known_classes: Collection[str] = ()) -> Listing:
-    """`columns` has a line ROLE=NAME for each `--column`."""
+def list_data(data: str | Path, hints: Hints) -> Listing:
     if not data:
         raise UserError(f"No data was given. Name {_KINDS}.")
-    path, given = existing(data), parse_roles(columns)
+    path = existing(data)
     if path.is_dir():
-        return list_folder_or_tables(path, given, known_classes)
+        return list_folder_or_tables(path, hints)
     if path.suffix.lower() in TABLE_SUFFIXES:
-        return list_tables([open_table(path, given)], path, given)
+        return list_tables([open_table(path, hints.roles)], path, hints)
     if path.suffix.lower() in ARRAY_SUFFIXES:
-        return list_npz(path, given)
+        return list_npz(path, hints)
     raise UserError(f"{path} cannot serve as data. Give {_KINDS}.")
 
 

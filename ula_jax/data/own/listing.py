@@ -9,6 +9,7 @@ import numpy as np
 
 TRAIN, VALIDATION, TEST = range(3)
 SPLIT_NAMES = ("training", "validation", "test")
+NO_ATTRIBUTE = "none of these"
 
 
 class Row(NamedTuple):
@@ -21,6 +22,7 @@ class Row(NamedTuple):
     line: int = 0
     group: str = ""
     others: tuple[str, ...] = ()  # The cells of a table that have no role.
+    attributes: tuple[bool, ...] = ()  # Which of the listing's `attributes` it has.
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Listing:
         other_tests: the names of the splits that come after `TEST`.
         notes: what has to stand beside any figure by group.
         other_headings: those of each row's `others`.
+        attributes: the headings of a bias of overlapping yes-or-no columns. A row's `bias` is
+            then the first that it has.
     """
 
     origin: str
@@ -48,6 +52,7 @@ class Listing:
     other_tests: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     other_headings: tuple[str, ...] = ()
+    attributes: tuple[str, ...] = ()
 
     @property
     def noun(self) -> str:

@@ -67,7 +67,10 @@ def split_of(word: str) -> int | None:
 
 def split_within(name: str) -> int | None:
     """The same for a name that may say more, such as `seg_test`, unless it names two splits."""
-    splits = {*map(split_of, [name, *words_of(name)])} - {None}
+    words = words_of(name)
+    splits = {*map(split_of, [name, *words])} - {None}
+    if not splits and {"eval", "evaluation"} & {*words}:  # As Hugging Face has it.
+        return TEST
     return splits.pop() if len(splits) == 1 else None
 
 

@@ -36,9 +36,14 @@ def read_text(path: Path) -> dict[str, list[str]]:
             if "path" in _members(field):  # An image that lies elsewhere.
                 values = values.combine_chunks().field("path")
             name_of = _class_names(features.get(field.name))
-            cells = map(as_text, values.to_pylist())
-            columns[field.name] = [name_of.setdefault(cell, cell.strip()) for cell in cells]
+            columns[field.name] = [_text(value, name_of) for value in values.to_pylist()]
     return columns
+
+
+def _text(value: Any, name_of: dict[str, str]) -> str:
+    if isinstance(value, list):
+        return as_text([_text(each, name_of) for each in value])
+    return name_of.setdefault(cell := as_text(value), cell.strip())
 
 
 def unpacker(root: Path) -> Callable[[str], str]:
@@ -96,6 +101,10 @@ def _features(schema: Any) -> dict[str, Any]:
 
 def _class_names(feature: Any) -> dict[str, str]:
     """Hugging Face stores a class as its number, and a hidden one as -1."""
+    if isinstance(feature, list) and feature:  # Its two ways to describe a list of them.
+        return _class_names(feature[0])
+    if isinstance(feature, dict) and "feature" in feature:
+        return _class_names(feature["feature"])
     names = feature.get("names") if isinstance(feature, dict) else None
     return {"-1": "", **{str(at): name for at, name in enumerate(names)}} if names else {}
 

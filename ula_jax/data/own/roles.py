@@ -2,14 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ula_jax.data.formats import has_image_suffix
 from ula_jax.data.own.columns import Columns
 from ula_jax.data.own.listing import TRAIN
-from ula_jax.data.own.names import split_within, words_of
+from ula_jax.data.own.names import folded, split_within, words_of
 from ula_jax.data.own.splits import flagged_split, truth_of
 from ula_jax.data.sheet import keyword
 from ula_jax.errors import UnlabelledError, UserError
@@ -38,33 +39,59 @@ _PREDICTION_LIKE = re.compile(r"pred(s|icted|ictions?)?")
 _OUTCOME_LIKE = re.compile(
     r"labels?|class(es|name)?|category|target|confidence|probs?|probability|logits?"
 )
+# Seldom what a model is to learn, so these are the last to be offered as the label.
+_CIRCUMSTANCE_LIKE = re.compile(r"sex|gender|age|race|view|frontal|ap|no|[xyzwh]|width|height")
+_MOST_CUES = 200
+_ABOUT_LABELS = ("blank", "keep")  # `--column` takes these beside the roles.
 
 
 class UndecidedError(UnlabelledError):
     """A table does not say which are the images or the classes. Folders beside it might."""
 
 
-def parse_roles(text: str) -> Roles:
+class Hints(NamedTuple):
+    """What is known of the data before it is read.
+
+    Attributes:
+        roles: those that `--column` gives.
+        known_classes: those of a trained model, if the data is for one.
+        skip_unlabelled: whether to leave out the rows that have no label.
+        blank: the class that an empty label means, if any.
+        kept: labels that are classes, though they look like the lack of one.
+    """
+
+    roles: Roles
+    known_classes: Collection[str] = ()
+    skip_unlabelled: bool = False
+    blank: str = ""
+    kept: Collection[str] = ()
+
+    def is_class(self, label: str) -> bool:
+        return folded(label) in map(folded, (*self.known_classes, *self.kept, self.blank))
+
+
+def parse_hints(text: str, known: Collection[str] = (), skip_unlabelled: bool = False) -> Hints:
     r"""From lines of ROLE=NAME.
 
-    >>> parse_roles("bias=sex\nbias=age\nsplit=")
+    >>> parse_hints("bias=sex\nbias=age\nsplit=").roles
     {'bias': ['sex', 'age'], 'split': []}
     """
     roles: dict[str, list[str]] = {}
     for entry in filter(str.strip, text.splitlines()):
         role, equals, name = map(str.strip, entry.partition("="))
-        if not equals or role.lower() not in HEADINGS:
+        if not equals or role.lower() not in (*HEADINGS, *_ABOUT_LABELS):
             raise UserError(
                 f"--column takes ROLE=NAME, not {entry!r}. The roles are {', '.join(HEADINGS)}."
             )
         names = roles.setdefault(role.lower(), [])
         names += [name] if name and name not in names else []
-        if len(names) > 1 and role.lower() not in ("bias", "label"):
+        if len(names) > 1 and role.lower() not in ("bias", "label", "keep"):
             raise UserError(f"--column names more than one {role}: {some(names)}. Keep one.")
     for role in ("path", "label"):
         if roles.get(role) == []:
             raise UserError(f"--column {role}= names no column. Add a heading after the `=`.")
-    return roles
+    blank, kept = roles.pop("blank", None), roles.pop("keep", [])
+    return Hints(roles, known, skip_unlabelled or blank == [], "".join(blank or ()), kept)
 
 
 def position(origin: str, headings: Sequence[str], role: str, name: str) -> int:
@@ -140,7 +167,7 @@ def unused_warnings(
     warnings = []
     for at in unused:
         heading, words = table.headings[at], words_of(table.headings[at])
-        flag = _quoted(heading)
+        flag = quoted(heading)
         if any(map(_PREDICTION_LIKE.fullmatch, words)):
             warnings.append(
                 f"The column {heading!r} is not used. To audit the model that made it, pass this "
@@ -161,10 +188,13 @@ def unused_warnings(
     return warnings
 
 
-def may_name_a_cue(heading: str) -> bool:
-    """Not a column that restates the label, or a model's guess at it."""
-    words = words_of(heading)
-    return not any(_OUTCOME_LIKE.fullmatch(w) or _PREDICTION_LIKE.fullmatch(w) for w in words)
+def cue_columns(headings: Sequence[str], unused: Iterable[int]) -> list[int]:
+    """Those to audit: not a column that restates the label, or a model's guess at it."""
+
+    def restates(word: str) -> bool:
+        return bool(_OUTCOME_LIKE.fullmatch(word) or _PREDICTION_LIKE.fullmatch(word))
+
+    return [at for at in unused if not any(map(restates, words_of(headings[at])))][:_MOST_CUES]
 
 
 def hot_labels(table: Columns, columns: Sequence[int]) -> list[str]:
@@ -191,8 +221,11 @@ def _truths(cells: Sequence[str]) -> np.ndarray:
 
 def _label_columns(table: Columns, free: list[int], last_is_label: bool) -> list[int]:
     named, binary = _named(table.headings, "label", free), _binary(table, free)
+    # Beside an x, a y is a coordinate. Among one-hot letters, it is a class.
     letters = [at for at in binary if re.fullmatch("[A-Za-z]", table.headings[at])]
-    if len(named) == 1 and not (named[0] in letters and letters[1:]):  # Y, beside X, is a class.
+    if "x" in (keyword(table.headings[at]) for at in free):
+        named = [at for at in named if keyword(table.headings[at]) != "y"]
+    if len(named) == 1 and not (named[0] in letters and letters[1:]):
         return named
     if hot := _one_hot_columns(table, free):
         return hot
@@ -201,7 +234,11 @@ def _label_columns(table: Columns, free: list[int], last_is_label: bool) -> list
         if heading.isdecimal() or (last_is_label and not _could_be_group(heading, cells)):
             return free
     rivals = named if named[1:] else []
-    question = _question(table, "label", rivals, _possible_labels(table, free))
+    likely = sorted(
+        _possible_labels(table, free),
+        key=lambda at: any(map(_CIRCUMSTANCE_LIKE.fullmatch, words_of(table.headings[at]))),
+    )
+    question = _question(table, "label", rivals, likely)
     hint = " One-hot columns serve if each cell is 0 or 1, with a single 1 in each row."
     raise UndecidedError(question + hint * bool(binary))
 
@@ -296,7 +333,7 @@ def _question(table: Columns, role: str, rivals: Sequence[int], likely: Sequence
         if rivals
         else f"no column is known to be the {role}"
     )
-    example = f", as in --column {role}={_quoted(names[0])}" if names else ""
+    example = f", as in --column {role}={quoted(names[0])}" if names else ""
     otherwise = {
         "path": " The images have to be in the table's folder, or below it.",
         "split": " If none is, pass --column split= with no name.",
@@ -311,5 +348,5 @@ def _listed(headings: Sequence[str]) -> str:
     return some([repr(heading[:40]) for heading in headings], 50)
 
 
-def _quoted(heading: str) -> str:
+def quoted(heading: str) -> str:
     return heading if re.fullmatch(r"[\w.-]+", heading) else f'"{heading}"'

@@ -24,14 +24,10 @@ def parse_splits(
     words: Sequence[str], where: Callable[[int], str]
 ) -> tuple[list[int], tuple[str, ...]]:
     """Each row's split, and the names of any after `TEST`. `where` names a row for a message."""
-    distinct = set(words)
+    distinct = set(words := unnumbered(words))
     if distinct == {""}:
         return [TRAIN] * len(words), ()
     meanings, other_tests = split_meanings(distinct)
-    # Waterbirds and CelebA number them so. Any other numbers might mean anything.
-    numbers = {word: number for word in distinct if (number := whole_number(word))}
-    if set(numbers.values()) == {"0", "1", "2"}:
-        meanings |= {word: int(number) for word, number in numbers.items()}
     for at, word in enumerate(words):
         if word not in meanings:
             raise UserError(
@@ -40,6 +36,14 @@ def parse_splits(
                 "set drawn."
             )
     return [meanings[word] for word in words], other_tests
+
+
+def unnumbered(words: Sequence[str]) -> list[str]:
+    """Waterbirds and CelebA number the splits 0, 1 and 2. Any other numbers might mean anything."""
+    numbers = {word: number for word in set(words) if (number := whole_number(word))}
+    if set(numbers.values()) != {"0", "1", "2"}:
+        return list(words)
+    return [SPLIT_NAMES[int(numbers[word])] if word in numbers else word for word in words]
 
 
 def split_meanings(words: Iterable[str]) -> tuple[dict[str, int], tuple[str, ...]]:
@@ -51,7 +55,10 @@ def split_meanings(words: Iterable[str]) -> tuple[dict[str, int], tuple[str, ...
     >>> split_meanings(["seg_train", "val", "id_val"])
     ({'val': 1, 'id_val': 3, 'seg_train': 0}, ('id_val',))
     """
-    ordered = sorted(naturally_sorted(words), key=lambda word: "ood" not in words_of(word))
+    ordered = sorted(
+        naturally_sorted(words),
+        key=lambda word: ("ood" not in words_of(word), "eval" in word.lower()),
+    )
     meanings = {word: split for word in ordered if (split := split_of(word)) is not None}
     plain, others = set(meanings.values()), list[str]()
     for word in ordered:
@@ -66,10 +73,10 @@ def split_meanings(words: Iterable[str]) -> tuple[dict[str, int], tuple[str, ...
 
 
 def split_words(heading: str, cells: list[str]) -> list[str]:
-    """A split column in words, if it is one of true and false such as `is_valid`."""
+    """A split column in words, if it is numbered, or one of true and false such as `is_valid`."""
     split, truths = flagged_split(heading), {cell: truth_of(cell) for cell in set(cells)}
     if split is None or None in truths.values():
-        return cells
+        return unnumbered(cells)
     yes, no = SPLIT_NAMES[split], SPLIT_NAMES[TEST if split == TRAIN else TRAIN]
     return [yes if truths[cell] else no for cell in cells]
 

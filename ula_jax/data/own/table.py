@@ -3,8 +3,6 @@
 import functools
 import itertools
 import posixpath
-import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,24 +12,30 @@ from ula_jax.data.formats import has_image_suffix
 from ula_jax.data.own.bias import with_bias
 from ula_jax.data.own.columns import Columns, read_columns
 from ula_jax.data.own.finder import ImageFinder
-from ula_jax.data.own.listing import TEST, TRAIN, Listing, Row
-from ula_jax.data.own.names import folded, path_order, split_of, split_within, tidy
+from ula_jax.data.own.listing import TEST, Listing, Row
+from ula_jax.data.own.names import folded, path_order, split_within, tidy
 from ula_jax.data.own.roles import (
     HEADINGS,
+    Hints,
     Roles,
     UndecidedError,
     assign_roles,
+    cue_columns,
     hot_labels,
-    may_name_a_cue,
     path_column,
     unused_warnings,
 )
 from ula_jax.data.own.splits import parse_splits, split_words
+from ula_jax.data.own.table_splits import (
+    require_known_folders,
+    require_known_tables,
+    split_folders,
+    split_of_table,
+)
+from ula_jax.data.own.unlabelled import labelled
 from ula_jax.data.sheet import keyword
 from ula_jax.errors import UserError
-from ula_jax.wording import counted, some
-
-_MOST_OTHER_COLUMNS = 200
+from ula_jax.wording import some
 
 
 class ImageTable(NamedTuple):
@@ -46,9 +50,10 @@ class ImageTable(NamedTuple):
         return self.columns.cells[self.images]
 
 
-def open_table(path: Path, given: Roles) -> ImageTable:
+def open_table(path: Path, given: Roles, needs_labels: bool = True) -> ImageTable:
     expected = [{*HEADINGS[role], *map(keyword, given.get(role, ()))} for role in HEADINGS]
-    table, finder = read_columns(path, expected), ImageFinder(path.absolute().parent)
+    table = read_columns(path, expected, given.get("label", ()) if needs_labels else None)
+    finder = ImageFinder(path.absolute().parent)
     images = path_column(table, given, finder.share_found)
     heading = table.headings[images]
     is_id = not has_image_suffix(table.cells[images][0]) and heading != str(images + 1)
@@ -68,7 +73,7 @@ def open_table(path: Path, given: Roles) -> ImageTable:
 
 def list_paths(path: Path) -> Listing:
     """The paths alone, in the file's order."""
-    table = open_table(path, {})
+    table = open_table(path, {}, needs_labels=False)
     _require_closed_quotes(table.columns, [table.images])
     lines = itertools.compress(table.columns.lines, table.names)
     names = list(filter(None, table.names))
@@ -78,14 +83,14 @@ def list_paths(path: Path) -> Listing:
 
 
 def list_tables(
-    tables: Sequence[ImageTable], data: Path, given: Roles, last_is_label: bool = True
+    tables: Sequence[ImageTable], data: Path, hints: Hints, last_is_label: bool = True
 ) -> Listing:
     """The rows, sorted by path, so that their order in a file has no effect on a run.
 
     `data` is the one table, or the folder that they were found in. In a folder, the names of the
     tables, or else of the images' folders, give the splits if no column does.
     """
-    table = _stacked(tables)
+    table, given = _stacked(tables), hints.roles
     roles = assign_roles(table, tables[0].images, given, last_is_label)
     _require_closed_quotes(table, [at for columns in roles.values() for at in columns])
     owners = [one for one in tables for _ in one.names]
@@ -96,32 +101,38 @@ def list_tables(
     def cells(role: str) -> list[str]:
         return table.cells[roles[role][0]] if roles[role] else [""] * len(owners)
 
+    def finding(rows: list[int]) -> str:
+        said = [f"{where(at)}: the label is {_shown(labels[at])}" for at in rows[:3]]
+        return "; ".join(said) + f" ({len(rows):,} rows in all)" * (len(rows) > 3)
+
     root = data if data.is_dir() else data.parent
     labels = hot_labels(table, roles["label"]) if roles["label"][1:] else cells("label")
     words, split_source = cells("split"), ""
     if roles["split"]:
         words = split_words(table.headings[roles["split"][0]], words)
     elif "split" not in given and data.is_dir():
-        words = [word for one in tables for word in [_split_word(one, root)] * len(one.names)]
+        named = [split_of_table(one.columns.path.relative_to(root)) for one in tables]
+        words = [word for one, word in zip(tables, named, strict=True) for _ in one.names]
         split_source = "the names of the tables" * any(words)
-    kept, warnings = _labelled_rows(tables, cells("path"), labels, words, where)
+    parts = _parts(tables, cells("path"), labels, words, where)
+    kept, labels, warnings = labelled(labels, parts, hints, "image", finding)
     names = list(_files(tables, root, labels, words))
     if len(tables) > 1:
         _require_apart([(names[at], owners[at].columns.path) for at in kept])
-    if (
-        len(set(words)) == 1
-        and not roles["split"]
-        and "split" not in given
-        and (folders := _split_folders(names))
-    ):
-        if data.is_dir():
-            words, split_source = folders, "the names of the folders"
-        else:
-            warnings.append(
-                f"The images lie in folders named {some(sorted({*folders} - {''}))}, but "
-                f"{data.name} has no split column, so all are trained on. Add one, or give the "
-                "folder in place of the table."
-            )
+    is_unsaid = not roles["split"] and "split" not in given
+    folders = split_folders(names, labels) if is_unsaid and len(set(words)) == 1 else []
+    if folders and not data.is_dir():
+        warnings.append(
+            f"The images lie in folders named {some(sorted({*folders} - {''}))}, but "
+            f"{data.name} has no split column, so all are trained on. Add one, or give the "
+            "folder in place of the table."
+        )
+    elif folders and all(folders):
+        words, split_source = folders, "the names of the folders"
+    elif is_unsaid and data.is_dir() and not hints.known_classes:
+        if folders and not split_source:
+            require_known_folders(root, [names[at] for at in kept if not folders[at]])
+        require_known_tables(root, {owners[at].columns.path: words[at] for at in kept})
     if split_source:
         words = [word or "train" for word in words]
     splits, other_tests = parse_splits([words[at] for at in kept], lambda at: where(kept[at]))
@@ -129,7 +140,7 @@ def list_tables(
     unused = [
         at for at in range(len(table.cells)) if not any(at in used for used in roles.values())
     ]
-    others = [at for at in unused if may_name_a_cue(table.headings[at])][:_MOST_OTHER_COLUMNS]
+    others = cue_columns(table.headings, unused)
     rows = [
         Row(
             names[at], labels[at], split, "", table.lines[at], groups[at],
@@ -171,36 +182,29 @@ def _stacked(tables: Sequence[ImageTable]) -> Columns:
     return first._replace(headings=headings, cells=cells, lines=lines)
 
 
-def _labelled_rows(
+def _parts(
     tables: Sequence[ImageTable],
     names: Sequence[str],
     labels: Sequence[str],
     words: Sequence[str],
     where: Callable[[int], str],
-) -> tuple[list[int], list[str]]:
-    """A table or a test split may have no labels at all, as in a contest. Other gaps are slips."""
-    blank = {label for label in set(labels) if not tidy(label)}
+) -> list[str | None]:
+    """As `labelled` takes them. A row with neither a path nor a label is passed over."""
+    if gaps := [at for at, name in enumerate(names) if not name and tidy(labels[at])]:
+        said = [f"{where(at)}: the path is empty, beside {labels[at]!r}" for at in gaps]
+        raise UserError(f"{some(said, 3)}. Fill it in, or delete the row.")
+    if not any(names):
+        raise UndecidedError(f"{where(0)}: the path is empty, as in every row. Fill them in.")
     tests = {word for word in set(words) if split_within(word) == TEST}
-    files = [file for one in tables for file in [str(one.columns.path)] * len(one.names)]
-    parts = [word if word in tests else file for word, file in zip(words, files, strict=True)]
-    labelled = {part for part, label in zip(parts, labels, strict=True) if label not in blank}
-    kept, gaps, unlabelled = [], [], Counter[str]()
-    for at, (name, label) in enumerate(zip(names, labels, strict=True)):
-        if name and label not in blank:
-            kept.append(at)
-        elif name and labelled and parts[at] not in labelled:
-            unlabelled[parts[at]] += 1
-        elif name or label not in blank:
-            gaps.append(
-                f"{where(at)}: the {'label' if name else 'path'} is empty, beside {name or label!r}"
-            )
-    if gaps:
-        raise UserError(f"{some(gaps, 3)}. Fill it in, or delete the row.")
-    return kept, [
-        f"Left out {counted(count, 'image')} of {part}, which has no labels. `ula predict` can "
-        "label them."
-        for part, count in unlabelled.items()
+    files = (file for one in tables for file in [str(one.columns.path)] * len(one.names))
+    return [
+        (word if word in tests else file) if name else None
+        for name, word, file in zip(names, words, files, strict=True)
     ]
+
+
+def _shown(label: str) -> str:
+    return repr(label) if tidy(label) else "empty"
 
 
 def _files(
@@ -218,27 +222,6 @@ def _files(
         if folder.name:
             found = [posixpath.normpath(posixpath.join(folder.as_posix(), name)) for name in found]
         yield from found
-
-
-def _split_word(table: ImageTable, root: Path) -> str:
-    """What a table's name, less any number of a shard, or else its folder's, says of the split."""
-    path = table.columns.path.relative_to(root)
-    parts = (re.sub(r"-\d+-of-\d+.*", "", path.stem), *reversed(path.parts[:-1]))
-    return next((part for part in parts if split_within(part) is not None), "")
-
-
-def _split_folders(names: Sequence[str]) -> list[str]:
-    """Each image's folder that names a split, if training and another split have one."""
-
-    @functools.cache
-    def word(folder: str) -> str:
-        return next(
-            (part for part in reversed(folder.split("/")) if split_of(part) is not None), ""
-        )
-
-    words = [word(name.rpartition("/")[0]) for name in names]
-    splits = set(map(split_of, set(words)))
-    return words if TRAIN in splits and None not in splits and len(splits) > 1 else []
 
 
 def _require_apart(listed: Sequence[tuple[str, Path]]) -> None:
