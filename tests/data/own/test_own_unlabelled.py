@@ -41,7 +41,9 @@ def test_a_tables_test_split_is_left_out_only_if_its_one_label_is_no_class(tmp_p
         assert len(read(write_table(tmp_path, "label,split", rows)).test.examples) == count
 
 
-@pytest.mark.parametrize("gap", [-1, -100.0, "?", "Unlabeled", None])
+@pytest.mark.parametrize(
+    "gap", [-1, -100.0, "\N{MINUS SIGN}1", "-1.0e+00", "NA", "?", "Unlabeled", None]
+)
 def test_a_gap_among_the_labels_is_asked_about_and_can_be_skipped(gap):
     labels = [0, gap, 1, 0, gap, 1]
     with pytest.raises(UserError, match=r"2 rows, counting from 0: 1, 4\..*--skip-unlabelled"):
@@ -55,9 +57,10 @@ def test_a_gap_among_the_labels_is_asked_about_and_can_be_skipped(gap):
 
 
 @pytest.mark.parametrize(
-    ("labels", "columns"), [([-1, 1], ""), ([-2, -1, 0, 1], ""), ([-1, 0, 1], "keep=-1")]
+    ("labels", "columns"),
+    [([-1, 1], ""), ([0, "a", "NA"], ""), ([-2, -1, 0, 1], ""), ([-1, 0, 1], "keep=-1")],
 )
-def test_negative_classes(labels, columns):
+def test_classes_that_only_look_like_gaps(labels, columns):
     assert numbered(labels * 2, columns=columns).training.num_classes == len(labels)
 
 

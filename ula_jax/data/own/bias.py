@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ula_jax.data.own.listing import NO_ATTRIBUTE, TEST, Listing
-from ula_jax.data.own.names import tidy, words_of
+from ula_jax.data.own.names import number_of, tidy, words_of
 from ula_jax.data.own.splits import truth_of
 from ula_jax.data.types import UNKNOWN_BIAS
 from ula_jax.wording import counted, some
@@ -49,7 +49,7 @@ def with_bias(listing: Listing, columns: Mapping[str, Sequence[str]]) -> Listing
 def _overlapping(columns: Sequence[Sequence[str]]) -> list[tuple[bool, ...]]:
     """Each row's attributes, if they are yes or no, and their combinations too thin to score."""
     truths = {
-        cell: tidy(cell) not in ("", "-1", "-1.0") and truth_of(cell)
+        cell: bool(tidy(cell)) and number_of(cell) != -1 and truth_of(cell)
         for cell in set[str]().union(*columns)
     }
     if len(columns) < 3 or None in truths.values():

@@ -1,5 +1,6 @@
 """When two spellings are one name, the order of names, and the words for the splits."""
 
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -38,6 +39,19 @@ def whole_number(word: str) -> str | None:
     """
     match = re.fullmatch(r"0*([0-9]+)(?:[.,]0+)?", unicodedata.normalize("NFKC", word))
     return match[1] if match else None
+
+
+def number_of(word: str) -> float | None:
+    """Any finite number, however a spreadsheet or NumPy has written it.
+
+    >>> number_of("-1,0"), number_of("1.0e+00"), number_of("nan")
+    (-1.0, 1.0, None)
+    """
+    try:
+        number = float(word.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
 
 
 def path_order(path: str) -> tuple[str, str]:

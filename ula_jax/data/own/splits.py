@@ -8,6 +8,7 @@ from scipy import sparse
 from ula_jax.data.own.listing import SPLIT_NAMES, TEST, TRAIN
 from ula_jax.data.own.names import (
     naturally_sorted,
+    number_of,
     split_of,
     split_within,
     tidy,
@@ -17,7 +18,7 @@ from ula_jax.data.own.names import (
 from ula_jax.errors import UserError
 
 _VALIDATION_SHARE = 0.1
-_TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
+_TRUTHS = {"true": True, "yes": True, "false": False, "no": False, 1.0: True, 0.0: False}
 
 
 def parse_splits(
@@ -87,10 +88,7 @@ def flagged_split(heading: str) -> int | None:
 
 
 def truth_of(cell: str) -> bool | None:
-    try:
-        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
-    except ValueError:
-        return _TRUTHS.get(cell.lower())
+    return _TRUTHS.get(cell.lower() if (number := number_of(cell)) is None else number)
 
 
 def validation_mask(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ula_jax.data.formats import TABLE_SUFFIXES, suffix_of
 from ula_jax.data.own.listing import TEST
-from ula_jax.data.own.names import folded, match_names, split_within, tidy, whole_number
+from ula_jax.data.own.names import folded, number_of, split_within, tidy
 from ula_jax.data.own.roles import Hints, quoted
 from ula_jax.data.own.splits import truth_of
 from ula_jax.data.sheet import keyword
@@ -17,7 +17,7 @@ from ula_jax.wording import counted, some
 _UNLABELLED = re.compile(
     r"((un|not)(labell?ed|annotated|sorted)|(no|to)labels?)(images?|data|set)?|withheld"
 )
-_NEGATIVE = re.compile(r"-[1-9]\d*([.,]0+)?")
+_NO_NUMBER = ("na", "nan", "null", "none")
 
 
 class Labelled(NamedTuple):
@@ -97,18 +97,24 @@ def _blanks(labels: Collection[str]) -> set[str]:
 
 
 def _placeholders(labels: set[str], hints: Hints) -> set[str]:
-    """A lone negative number is one, except in a pair of classes such as -1 and 1."""
-    words = {label for label in labels if tidy(label) == "?" or says_unlabelled(label, hints)}
-    others = labels - words - _blanks(labels)
-    negative = set(filter(_NEGATIVE.fullmatch, others))
-    codes = negative if len(negative) == 1 and len(others) > 2 else set()
-    return {label for label in words | codes if not hints.is_class(label)}
+    """Among numbers, `NA` is one. So is a lone negative, except in a pair such as -1 and 1."""
+    found = {label for label in labels if tidy(label) == "?" or says_unlabelled(label, hints)}
+    others = labels - found - _blanks(labels)
+    numbers = {label: number for label in others if (number := number_of(label)) is not None}
+    texts = others - numbers.keys()
+    if len(numbers) > 1 and all(keyword(text) in _NO_NUMBER for text in texts):
+        found |= texts
+    negative = {label for label, number in numbers.items() if number < 0}
+    if len(negative) == 1 and len(others - found) > 2:
+        found |= negative
+    return {label for label in found if not hints.is_class(label)}
 
 
 def _spelt_as(name: str, labels: Collection[str]) -> str:
     """`0` joins the class `0.0`."""
-    alike = [label for label in sorted(labels) if whole_number(label) == (whole_number(name) or "")]
-    return name if match_names([name], sorted(labels)) or not alike else alike[0]
+    if name in labels or (number := number_of(name)) is None:
+        return name
+    return min((label for label in labels if number_of(label) == number), default=name)
 
 
 def _cures(missing: set[str], may_mean_no: bool, hints: Hints) -> str:
