@@ -36,7 +36,7 @@ _FIELDS_OF_FLAGS = {
 _OPTIONS = ("workdir", "trials", "storage", "sampler", "explain", "words", "field", "predictions")
 _HOST_LOST = 75  # By convention, a failure that is worth another try.
 _RUN_USAGE = "%(prog)s [DATA] [--workdir=DIR] [--config=NAME_OR_FILE] [--config.FIELD=VALUE ...]"
-_DATA = "class folders, a table of images, or an .npz of embeddings"
+_DATA = "class folders, a table of images, or .npz embeddings"
 _TRAIN_EXAMPLES = """\
 examples:
   %(prog)s photos --workdir=runs/photos
@@ -167,12 +167,12 @@ def _describe_data(parser: argparse.ArgumentParser) -> None:
     _describe_columns(parser)
     _describe_skipping(parser)
     parser.add_argument(
-        "--skip-unlabelled", action="store_true", help="go on without examples that have no label"
+        "--skip-unlabelled", action="store_true", help="go on without examples that lack a label"
     )
 
 
 def _describe_columns(parser: argparse.ArgumentParser) -> None:
-    roles = "path, label, split, bias or group; blank=CLASS gives empty labels that class"
+    roles = "path, label, split, bias or group"
     parser.add_argument("--column", metavar="ROLE=NAME", action="append", default=[], help=roles)
 
 
