@@ -1,5 +1,6 @@
 """When two spellings are one name, the order of names, and the words for the splits."""
 
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -40,6 +41,19 @@ def whole_number(word: str) -> str | None:
     return match[1] if match else None
 
 
+def number_of(word: str) -> float | None:
+    """Any finite number, however a spreadsheet or NumPy has written it.
+
+    >>> number_of("-1,0"), number_of("1.0e+00"), number_of("nan")
+    (-1.0, 1.0, None)
+    """
+    try:
+        number = float(word.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
 def path_order(path: str) -> tuple[str, str]:
     """A sort key that stays the same when a copy to or from macOS respells the accents."""
     return unicodedata.normalize("NFC", path), path
@@ -67,7 +81,10 @@ def split_of(word: str) -> int | None:
 
 def split_within(name: str) -> int | None:
     """The same for a name that may say more, such as `seg_test`, unless it names two splits."""
-    splits = {*map(split_of, [name, *words_of(name)])} - {None}
+    words = words_of(name)
+    splits = {*map(split_of, [name, *words])} - {None}
+    if not splits and {"eval", "evaluation"} & {*words}:  # As Hugging Face has it.
+        return TEST
     return splits.pop() if len(splits) == 1 else None
 
 
