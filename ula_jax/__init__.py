@@ -13,7 +13,7 @@ from ula_jax.losses import info_nce, log_conditional, logit_adjusted_loss
 if TYPE_CHECKING:
     from ula_jax.embeddings import fit as fit
     from ula_jax.model import load as load
-    from ula_jax.shortcuts.finder import find_shortcut as find_shortcut
+    from ula_jax.shortcuts.arrays import find_shortcut as find_shortcut
 
 __version__ = "0.1.0"
 
@@ -27,7 +27,7 @@ __all__ = [
 ]
 
 _LOADED_ON_USE = {
-    "find_shortcut": "ula_jax.shortcuts.finder",
+    "find_shortcut": "ula_jax.shortcuts.arrays",
     "fit": "ula_jax.embeddings",
     "load": "ula_jax.model",
 }

@@ -14,6 +14,7 @@ import numpy as np
 from ula_jax.config.settings import DataSettings
 from ula_jax.data.benchmarks.cifar10 import read_cifar10
 from ula_jax.data.benchmarks.splits import CleanImages
+from ula_jax.data.pixels import Target, as_pixels
 from ula_jax.data.sources import read_digits
 
 STYLES = ("photo", "art_painting", "cartoon", "sketch")
@@ -35,6 +36,26 @@ def waterbirds() -> Pool:
         rows = sorted(csv.DictReader(file), key=lambda row: row["split"])
     columns = {name: np.array([int(row[name]) for row in rows]) for name in ("y", "place", "split")}
     return Pool([table.parent / row["img_filename"] for row in rows], columns)
+
+
+def marked_waterbirds() -> Pool:
+    """A tag in one corner is a second cue. In training it is on 95% of waterbirds, and 5% of others."""
+    (files, columns), rng = waterbirds(), np.random.default_rng(0)
+    kept = np.flatnonzero((columns["split"] < 2) | (np.arange(len(files)) % 2 == 0))
+    columns = {name: column[kept] for name, column in columns.items()}
+    agrees = rng.random(len(kept)) < np.where(columns["split"], 0.5, 0.95)
+    columns["mark"] = columns["y"] ^ ~agrees
+    images = np.array([as_pixels(str(files[row]), Target(182, 182)) for row in kept])
+    return Pool(np.where(columns["mark"][:, None, None, None], tagged(images), images), columns)
+
+
+def tagged(images: np.ndarray) -> np.ndarray:
+    """With a white label, crossed by two black bars, near the top left corner."""
+    images, unit = images.copy(), images.shape[1] // 45
+    images[:, unit : 6 * unit, unit : 8 * unit] = 255
+    for top in (2, 4):
+        images[:, top * unit : (top + 1) * unit, 2 * unit : 7 * unit] = 0
+    return images
 
 
 def celeba() -> Pool:
@@ -111,7 +132,18 @@ def ham10000() -> Pool:
 
 POOLS: dict[str, Callable[[], Pool]] = {
     pool.__name__: pool
-    for pool in (waterbirds, pacs, pets, celeba, imagenette, scenes, cifar10, mnist, ham10000)
+    for pool in (
+        waterbirds,
+        marked_waterbirds,
+        pacs,
+        pets,
+        celeba,
+        imagenette,
+        scenes,
+        cifar10,
+        mnist,
+        ham10000,
+    )
 }
 
 

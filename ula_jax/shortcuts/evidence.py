@@ -9,23 +9,24 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit, ndtr, ndtri
+from scipy.special import expit, gammaincc, logit, ndtr, ndtri
+
+from ula_jax.shortcuts.rules import LEAST_MEMBERS
 
 # Where a mistake's margin ranks among the margins of the right guesses.
 _DEPTHS = np.array([0.0, 0.03, 0.1, 0.25, 0.5, 1.0])
 _SHARES = np.diff(_DEPTHS)
-_SPARE, _ROUNDS = 5, 60
-LEAST_MEMBERS = 10
+_ROUNDS, _SIMULATED_GUESSES = 60, 400
 
 
 class Evidence(NamedTuple):
-    """Each has a number for every guess that the proxy can make."""
+    """Each has an entry for every guess that the proxy can make."""
 
     weight: np.ndarray  # The log of how much likelier its mistakes are with a cue than without.
-    conflicts: np.ndarray  # How many of them the cue accounts for.
-    borderline: np.ndarray  # And how many are ordinary. The rest have wrong labels.
     mistakes: np.ndarray
-    recall: np.ndarray  # The share of its own classes' examples that get the guess.
+    sources: np.ndarray  # The chance of each kind of mistake, from each source.
+    usual: np.ndarray  # The share of firm ones that needs no cue.
+    without_cue: np.ndarray  # The same, from the best mix that data without a cue could have.
 
 
 def cell_counts(
@@ -40,11 +41,17 @@ def log_shares(counts: np.ndarray) -> np.ndarray:
 
 
 def weigh(
-    proxy: np.ndarray, labels: np.ndarray, weights: np.ndarray, head: np.ndarray | None
+    proxy: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    head: np.ndarray | None,
+    allowance: float,
+    most_allowance: float,
 ) -> Evidence:
     """From the held-out logits of a `proxy`, and of a `head` that was adjusted for its guesses.
 
     Without a head, no label is taken to be wrong, which gives the most that the evidence could be.
+    Even without a cue, some mistakes are firm, and more so for a guess that is often wrong.
     """
     classes, guesses = proxy.shape[1], proxy.argmax(axis=1)
     counts = cell_counts(labels, guesses, weights, (classes, classes))
@@ -70,7 +77,7 @@ def weigh(
             errs = right * (prefers @ np.bincount(labels[rows], wrong / wrong.sum(), classes))
             overall = (errs.sum() + 1) / (right.sum() + 2)
             by_depth = (np.bincount(depths, each, len(_SHARES)) for each in (errs, right))
-            by_chance = np.maximum(next(by_depth) / (next(by_depth) + _SPARE), overall)
+            by_chance = np.maximum(next(by_depth) / (next(by_depth) + LEAST_MEMBERS / 2), overall)
         found[guess] = cell_counts(upheld, depths, wrong, found.shape[1:])
         narrow = ordinary_depths(recall[guess], (wrong.sum() + 0.5) / (others + 1))
         borderline = (wrong @ upheld + 0.5) / (wrong.sum() + 1), narrow
@@ -80,9 +87,35 @@ def weigh(
         )
         for source, (chance, spread) in enumerate([borderline, mislabelled, conflicting]):
             sources[guess, source] = (1 - chance) * spread, chance * spread
-    (without, _), (with_cue, shares) = (_mixture(found, sources[:, :count]) for count in (2, 3))
-    ordinary, _, conflicts = shares.T * found.sum(axis=(1, 2))
-    return Evidence(np.maximum(with_cue - without, 0), conflicts, ordinary, mistakes, recall)
+    sources = sources.reshape(classes, 3, -1)
+    upheld = found[:, 1].sum(axis=1)
+    usual = allowance * upheld / np.maximum(counts.sum(axis=0), 1)
+    usual = np.minimum(usual, most_allowance)[:, None]
+    weight, without_cue = _ratio(found.reshape(classes, -1), sources, usual)
+    return Evidence(weight, mistakes, sources, usual, without_cue)
+
+
+def chance_of(evidence: Evidence, total: float, rng: np.random.Generator) -> float:
+    """That of so much `total` evidence without a cue.
+
+    Such a likelihood ratio follows a gamma distribution. Its mean comes from mistakes that are
+    drawn afresh without a cue, and is at least that of one free parameter.
+    """
+    draws = 1 + _SIMULATED_GUESSES // len(evidence.weight)
+    counts = np.rint(evidence.mistakes).astype(int)
+    drawn = rng.multinomial(counts, evidence.without_cue, (draws, len(counts)))
+    sources = np.tile(evidence.sources, (draws, 1, 1))
+    mean = _ratio(np.vstack(drawn), sources, np.tile(evidence.usual, (draws, 1)))[0].sum() / draws
+    return float(gammaincc(max(mean, 0.5), total))
+
+
+def depths_of(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """[N]: the share of the right guesses of the same class that have a narrower margin."""
+    depths = np.zeros(len(labels))
+    for guess, rows in by_guess(logits):
+        right = weights[rows] * (labels[rows] == guess)
+        depths[rows] = np.cumsum(right) / (right.sum() or 1)
+    return depths
 
 
 def ordinary_depths(recall: float, false_rate: float) -> np.ndarray:
@@ -107,15 +140,22 @@ def by_guess(logits: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     return enumerate(np.split(np.lexsort((margins, guesses)), np.cumsum(np.bincount(guesses))[:-1]))
 
 
-def _mixture(counts: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each guess, the log-likelihood of its `counts` under the best mix, and that mix."""
-    counts, sources = (
-        counts.reshape(len(counts), 1, -1),
-        sources.reshape(*sources.shape[:2], -1) + 1e-12,
-    )
-    shares = np.ones((*sources.shape[:2], 1)) / sources.shape[1]
+def _ratio(
+    counts: np.ndarray, sources: np.ndarray, share: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each guess, the log-likelihood ratio of its `counts`, and the best mix without a cue."""
+    borderline, mislabelled, conflicting = sources.swapaxes(0, 1)
+    usual = np.stack([borderline, mislabelled, (1 - share) * borderline + share * conflicting], 1)
+    without, with_cue = _best_mix(counts, usual), _best_mix(counts, sources)
+    return np.maximum((counts * np.log(with_cue / without)).sum(axis=1), 0), without
+
+
+def _best_mix(counts: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    """By expectation and maximisation, for each guess."""
+    sources = (sources + 1e-12) / (sources + 1e-12).sum(axis=2, keepdims=True)
+    shares = np.ones(sources.shape[:2]) / sources.shape[1]
     for _ in range(_ROUNDS):
-        mixed = (shares * sources).sum(axis=1, keepdims=True)
-        shares = (counts * shares * sources / mixed).sum(axis=2, keepdims=True) + 1e-9
+        mixed = np.einsum("gs,gsc->gc", shares, sources)
+        shares = shares * np.einsum("gsc,gc->gs", sources, counts / mixed) + 1e-9
         shares /= shares.sum(axis=1, keepdims=True)
-    return (counts * np.log(mixed)).sum(axis=(1, 2)), shares[..., 0]
+    return np.einsum("gs,gsc->gc", shares, sources)

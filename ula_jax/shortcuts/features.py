@@ -27,3 +27,11 @@ class Features(NamedTuple):
     def for_head(self, width: int) -> np.ndarray:
         """What a head with `width` inputs reads: the output, alone or followed by the parts."""
         return self.last if width == self.last.shape[1] else np.hstack([self.last, *self.parts])
+
+    def view(self, number: int) -> np.ndarray:
+        """The layers are numbered from 0, and the parts go on from there."""
+        return [*self.layers, *self.parts][number]
+
+    @property
+    def background_view(self) -> int | None:
+        return len(self.layers) + 1 if self.parts else None

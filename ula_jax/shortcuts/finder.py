@@ -3,209 +3,251 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax
-from scipy.stats import binom
 
-from ula_jax.errors import UserError
 from ula_jax.shortcuts import rows
-from ula_jax.shortcuts.candidates import (
-    FULL_SUPPORT,
-    SOME_SUPPORT,
-    Candidate,
-    best_of,
-    candidates,
-    values_of,
-)
-from ula_jax.shortcuts.corrections import (
-    FOLDS,
-    MIXES,
-    Examples,
-    best_mix,
-    corrected,
-    final_heads,
-    log_prior,
-    ordinary,
-    wrong_labels,
-)
-from ula_jax.shortcuts.evidence import LEAST_MEMBERS
-from ula_jax.shortcuts.finding import Finding, Kind
-from ula_jax.shortcuts.heads import Task, plain_recipe, scaling_of
-from ula_jax.shortcuts.noise import LEAST_RATE, Noise, calibrated
-from ula_jax.shortcuts.proxies import DIRECTIONS, views_of
+from ula_jax.shortcuts.adjustment import adjustment_for
+from ula_jax.shortcuts.calibration import calibration_of
+from ula_jax.shortcuts.cue import Cue
+from ula_jax.shortcuts.examples import Examples
+from ula_jax.shortcuts.features import Features
+from ula_jax.shortcuts.finding import Finding, Kind, Reach
+from ula_jax.shortcuts.fit_head import Baselines, baselines_of, fit_head
+from ula_jax.shortcuts.noise import Noise
+from ula_jax.shortcuts.propose import View, plain_proposal, propose, views_of, without
+from ula_jax.shortcuts.rules import LEAST_MEMBERS, RULES, Rules
+from ula_jax.shortcuts.subject import is_the_background
 from ula_jax.shortcuts.tags import spread
+from ula_jax.shortcuts.test import Setting, blind_heads, tested
 
 _log = logging.getLogger(__name__)
-LEAST_PER_CLASS, LEAST_MISTAKES = 100, 30
-CORRECTIONS = ("auto", "always", "never")
-_MOST_CLASSES = 2000
 
 
-def find_shortcut(
-    features: Any, labels: Any, *, group: Any = None, seed: int = 0, correct: str = "auto"
-) -> Finding:
-    """Looks for a shortcut in frozen features, by their class labels alone. It writes nothing.
+class Known(NamedTuple):
+    """What is known of the examples besides their features and labels. Each array is [N].
 
-    Args:
-        features: [N, D] numbers, such as a pretrained network's embeddings.
-        labels: [N] classes, numbered from 0 as for `logit_adjusted_loss`.
-        group: [N] values, such as patients. Examples that share one stay in one fold.
-        seed: fixes the folds and the batches.
-        correct: "auto" corrects as far as the evidence calls for; "always" and "never" overrule it.
-
-    Returns:
-        A finding. Its `bias` and `log_prior` go straight into `logit_adjusted_loss`, and adjust
-        for no cue where there is no evidence of one. Its `kind` is the verdict.
-
-    Raises:
-        UserError: for arrays of another shape or type, or with values that are not finite.
+    Attributes:
+        groups: numbers. Examples with the same one stay in one fold.
+        copies: numbers that are equal for copies. Without them, the features tell which are.
+        properties: the values of plain properties, such as brightness.
+        tags: values of the cue, and -1 for the rest. They take the place of any that is found.
+        tags_are_guesses: whether a model gave them, so that some are wrong.
     """
-    try:
-        features, labels = np.asarray(features, np.float32), np.asarray(labels)
-    except (TypeError, ValueError) as error:
-        raise UserError(f"The features have to be an array [N, D] of numbers: {error}") from None
-    if features.ndim != 2 or not features.size or labels.shape != features.shape[:1]:
-        raise UserError(
-            f"Give features [N, D] and labels [N], not {list(features.shape)} and "
-            f"{list(labels.shape)}."
+
+    groups: np.ndarray | None = None
+    copies: np.ndarray | None = None
+    properties: Sequence[np.ndarray] = ()
+    tags: np.ndarray | None = None
+    tags_are_guesses: bool = False
+
+    def take(self, rows: np.ndarray) -> "Known":
+        groups, copies, tags = (
+            None if each is None else each[rows] for each in (self.groups, self.copies, self.tags)
         )
-    if labels.dtype.kind not in "iub" or not 0 <= labels.min() < labels.max() < _MOST_CLASSES:
-        raise UserError(
-            f"The labels have to be whole numbers from 0 to below {_MOST_CLASSES:,}, of two "
-            "classes or more. np.unique(labels, return_inverse=True)[1] numbers them."
-        )
-    if len(faulty := np.flatnonzero(~np.isfinite(features).all(axis=1))):
-        raise UserError(f"Row {faulty[0]} of the features is not finite.")
-    if group is not None and np.shape(group) != labels.shape:
-        raise UserError(
-            f"Give a group for each of the {len(labels):,} rows, not {list(np.shape(group))}."
-        )
-    if correct not in CORRECTIONS:
-        raise UserError(f"correct must be one of {', '.join(CORRECTIONS)}, not {correct!r}.")
-    groups = None if group is None else _numbered(np.asarray(group).astype(str))
-    return find(
-        [features],
-        labels.astype(np.int32),
-        int(labels.max()) + 1,
-        seed,
-        groups=groups,
-        correct=correct,
-    )
+        properties = [each[rows] for each in self.properties]
+        return Known(groups, copies, properties, tags, self.tags_are_guesses)
+
+
+class Wishes(NamedTuple):
+    """How far to correct.
+
+    Attributes:
+        correct: "auto" goes by the evidence. "always", "never" and a strength overrule it.
+        ignores_background: whether the head is to go by the subject alone.
+        takes_cheap_part: whether a cue without a witness gets what costs little. That price is
+            known for the head, and not for a network that trains on from it.
+    """
+
+    correct: str | float = "auto"
+    ignores_background: bool = False
+    takes_cheap_part: bool = True
 
 
 def find(
-    layers: Sequence[np.ndarray],
+    features: Features,
     labels: np.ndarray,
     classes: int,
     seed: int = 0,
-    *,
-    groups: np.ndarray | None = None,
-    tags: np.ndarray | None = None,
-    tags_are_guesses: bool = False,
-    correct: str = "auto",
+    known: Known = Known(),  # noqa: B008
+    wishes: Wishes = Wishes(),  # noqa: B008
+    rules: Rules = RULES,
 ) -> Finding:
-    """Looks for a shortcut, and fits a head past it.
-
-    Args:
-        layers: [N, D] views of the examples, from the shallowest. The head gets the last.
-        labels: [N] classes, numbered from 0 to below `classes`.
-        classes: how many there are.
-        seed: fixes the folds and the batches.
-        groups: [N] numbers. Examples with the same one stay in one fold.
-        tags: [N] known values of the cue, and -1 for the rest. They replace the search for it.
-        tags_are_guesses: whether a model gave them, so that some are wrong.
-        correct: "auto" goes by the evidence; "always" and "never" overrule it.
-    """
-    is_outlier = rows.outliers(layers[-1], labels)
+    """Looks for a shortcut, and fits a head past it. `labels` are numbered from 0."""
+    is_outlier = rows.outliers(features.last, labels)
     if not is_outlier.any():
-        return _find(layers, labels, classes, seed, groups, tags, tags_are_guesses, correct)
+        return _find(features, labels, classes, seed, known, wishes, rules)
     kept = np.flatnonzero(~is_outlier)
-    groups, tags = (None if each is None else each[kept] for each in (groups, tags))
-    found = _find(
-        [each[kept] for each in layers],
-        labels[kept],
-        classes,
-        seed,
-        groups,
-        tags,
-        tags_are_guesses,
-        correct,
-    )
+    found = _find(features.take(kept), labels[kept], classes, seed, known.take(kept), wishes, rules)
     return _with_outliers(found, is_outlier, labels)
 
 
 def _find(
-    layers: Sequence[np.ndarray],
+    features: Features,
     labels: np.ndarray,
     classes: int,
     seed: int,
-    groups: np.ndarray | None,
-    tags: np.ndarray | None,
-    tags_are_guesses: bool,
-    correct: str,
+    known: Known,
+    wishes: Wishes,
+    rules: Rules,
 ) -> Finding:
-    rng = np.random.default_rng(seed)
-    views = views_of(layers, classes, rng)
-    copies = rows.copies(views[len(layers) - 1].points[:, :DIRECTIONS], rng)
-    examples = _examples(layers[-1], labels, classes, copies, groups, rng)
+    rng, views = np.random.default_rng(seed), views_of(features, classes, rules)
+    last = views[-2]
+    copies = rows.copies(last.points, rng) if known.copies is None else rows.joined(known.copies)
+    units = copies if known.groups is None else rows.joined(copies, known.groups)
+    examples = Examples.of(features.last, labels, classes, copies, units, rules, rng)
 
     _log.info("Fitting plain training, to compare with")
-    usual = ordinary(examples, rng)
-    found = candidates(views, examples, usual.predictions == labels, rng)
-    proxy = best_of(found)
-    layer, logits, bias = proxy.layer, calibrated(proxy.logits, labels), values_of(proxy)
-    tagging = (
-        None if tags is None else spread(views, tags, labels, examples.units, rng, tags_are_guesses)
-    )
-    if tagging:
-        layer, bias = tagging.layer, tagging.values
-        logits = log_prior(labels, bias, examples.weights, (classes, bias.max() + 1)).T[bias]
-    wanted = 1.0 if tagging or correct == "always" else proxy.strength
+    baselines = baselines_of(examples, rng)
+    setting = Setting(last, baselines.balanced.logits, known.properties)
+    candidates = tested(propose(views, examples), examples, setting, rng)
+    cues = _cues(candidates, views, examples, setting, rng)
+    # With no evidence, a middle layer has the best chance of reading a cue and not the class.
+    shown = candidates[0] if cues or (wishes.correct != "auto" and candidates) else None
+    shown = shown or plain_proposal(views[len(features.layers) // 2], examples).cue(examples)
+    kind, reason = _verdict(candidates[:1], examples, baselines)
 
-    _log.info("Checking the labels, and fitting the final heads")
-    is_at_chance = _is_at_chance(usual.predictions, examples)
-    noise = Noise.none(labels) if is_at_chance else wrong_labels(examples, usual, bias, wanted, rng)
-    strength, doubt = wanted * (correct != "never"), noise.doubt * (noise.rate >= LEAST_RATE)
-    changes = {"adjusted": strength, "class_balanced": usual.balances, "cleaned": doubt.any()}
-    used = next(
-        (name for name, is_made in changes.items() if is_made and correct != "never"), "plain"
-    )
-    recipes = [plain_recipe(usual.penalty, len(labels), classes)._replace(weights=examples.weights)]
-    if used != "plain":
-        mix = best_mix(examples, logits, bias, doubt, rng) if strength else MIXES[0]
-        recipes.append(corrected(examples, usual, bias, strength, doubt, mix))
-    heads = final_heads(examples, recipes, rng)
+    tagging = None
+    if known.tags is not None:
+        tagging = spread(views, known.tags, examples, rng, known.tags_are_guesses)
+        cues = [shown := tagging.cue]
+    reach = _reach(features, views, examples, baselines)
+    # What the first layer can tell is a style or a source, which the subject shows as well.
+    has_background = [n for n in reach if reach[n].share >= rules.nearly_all] == ["background"]
+    if not (cues or has_background or wishes.ignores_background):
+        cues = [shown] * (wishes.correct not in ("auto", "never", 0))
+    cues = [cue._replace(is_background=is_the_background(cue, features, examples)) for cue in cues]
 
-    cued = proxy.evidence.weight > SOME_SUPPORT
-    prior = log_prior(
-        labels, bias, examples.weights * (1 - doubt), (classes, max(classes, bias.max() + 1))
+    _log.info("Checking the labels, and fitting the final head")
+    fitted = fit_head(
+        features,
+        examples,
+        baselines,
+        cues,
+        last.points,
+        rng,
+        of_subject=wishes.ignores_background or (has_background and not cues),
+        strength=_strength(wishes, cues),
+        checks_labels=kind != "unlearnable",
     )
+    values, prior = adjustment_for([c.values for c in cues or [shown]], examples, fitted.trust)
+    is_plain = wishes.correct == "never"
     return Finding(
-        kind=_kind(found, proxy, examples, is_at_chance),
-        bias=bias.astype(np.int32),
-        log_prior=log_softmax(strength * prior, axis=0).astype(np.float32),
-        strength=strength,
-        proxy_logits=logits,
-        head=heads[-1],
-        plain=heads[0],
-        noise=noise,
+        kind=kind,
+        reason=reason,
+        bias=values,
+        log_prior=log_softmax(fitted.strength * bool(cues) * prior, axis=0).astype(np.float32),
+        strength=fitted.strength,
+        cues=[cue._replace(logits=_as_chances(cue.logits, labels)) for cue in cues],
+        proxy_logits=_as_chances(shown.logits, labels),
+        head=baselines.plain if is_plain else fitted.head,
+        plain=baselines.plain,
+        balanced=baselines.balanced,
+        trade_off=fitted.trade_off,
+        noise=fitted.noise,
         counted=np.isin(
             np.arange(len(labels)), np.unique(copies * classes + labels, return_index=True)[1]
         ),
+        units=units,
+        reach=reach,
         figures={
-            "proxy": {"layer": layer, "layers": len(layers), "support": proxy.support},
-            "head": {"kind": used, "penalty": recipes[-1].penalty, "strength": strength},
-            "baseline": {"penalty": usual.penalty},
-            "correct": correct,
-            "cued_classes": np.flatnonzero(cued & (proxy.strength > 0)).tolist(),
-            "at_chance": is_at_chance,
+            "proxy": {
+                "layer": shown.proxy and shown.proxy.view,
+                "layers": len(features.layers),
+                "support": max((each.grounds.evidence for each in candidates[:1]), default=0.0),
+            },
+            "head": {"kind": "plain" if is_plain else fitted.kind, "strength": fitted.strength},
+            "baseline": {"penalty": baselines.penalty},
+            "correct": wishes.correct,
             "copies": len(labels) - int(copies.max()) - 1,
             "outliers": [],
             "tags": tagging and {"count": tagging.tagged, "accuracy": tagging.accuracy},
         },
     )
+
+
+def _cues(
+    candidates: Sequence[Cue],
+    views: Sequence[View],
+    examples: Examples,
+    setting: Setting,
+    rng: np.random.Generator,
+) -> list[Cue]:
+    """The best candidate, if it may be a cue. A sure one is taken out, to look for another."""
+    cues = [cue for cue in candidates[:1] if cue.grounds.standing in ("possible", "sure")]
+    while cues and cues[-1].grounds.standing == "sure" and len(cues) < examples.rules.most_cues:
+        views = [without(view, cues[-1].values, examples) for view in views]
+        known = [cue.values for cue in cues]
+        setting = setting._replace(logits=blind_heads([known], examples, rng)[0][0], known=known)
+        further = tested(propose(views, examples), examples, setting, rng)
+        new = [c for c in further if c.grounds.standing == "sure" and _is_new(c, cues, examples)]
+        if not new:
+            break
+        cues.append(new[0])
+    return cues
+
+
+def _is_new(cue: Cue, known: Sequence[Cue], examples: Examples) -> bool:
+    """Whether it and each `known` one mostly fail in different examples."""
+    ours = cue.guesses != examples.labels
+    theirs = [each.guesses != examples.labels for each in known]
+    return all(2 * np.sum(ours & each) < min(ours.sum(), each.sum()) for each in theirs)
+
+
+def _strength(wishes: Wishes, cues: Sequence[Cue]) -> float | None:
+    """None asks for the cheap part."""
+    if wishes.correct != "auto":
+        return float({"always": 1, "never": 0}.get(str(wishes.correct), wishes.correct))
+    if wishes.ignores_background or any(cue.grounds.standing == "sure" for cue in cues):
+        return 1.0
+    return None if wishes.takes_cheap_part else 0.0
+
+
+def _verdict(best: Sequence[Cue], examples: Examples, baselines: Baselines) -> tuple[Kind, str]:
+    """`best` has the best candidate, if there is one."""
+    standing = best[0].grounds.standing if best else "none"
+    sizes, rules = examples.sizes, examples.rules
+    if standing == "sure":
+        return "shortcut", best[0].grounds.witness
+    if standing == "possible":
+        return "too_thin", "cue_or_rare_kind"
+    if np.median(sizes[sizes >= min(LEAST_MEMBERS, sizes.max())]) < rules.least_per_class:
+        return "too_thin", "few_examples"
+    guesses = baselines.balanced.predictions
+    # Guesses that know nothing get each class as often as they name it.
+    luck = np.bincount(guesses, examples.even, examples.classes) / examples.even.sum()
+    beyond_luck = (guesses == examples.labels) - luck[examples.labels]
+    gain, error = examples.mean_of(beyond_luck, examples.even)
+    if gain < rules.least_errors * error:
+        return "unlearnable", "at_chance"
+    if examples.weights @ (guesses != examples.labels) < LEAST_MEMBERS:
+        return "none_found", "hardly_any_mistakes"
+    return "none_found", "rare_kind" if standing == "rare_kind" else "no_evidence"
+
+
+def _reach(
+    features: Features, views: Sequence[View], examples: Examples, baselines: Baselines
+) -> dict[str, Reach]:
+    numbers = {"first_layer": 0 if features.layers[1:] else None}
+    numbers["background"] = features.background_view
+    chance = 1 / np.count_nonzero(examples.sizes)
+    whole, error = examples.accuracy_of(baselines.balanced.logits)
+    is_learnt, found = whole - chance > examples.rules.least_errors * error, {}
+    for name, view in (
+        (n, v) for n, number in numbers.items() for v in views if v.number == number
+    ):
+        logits = plain_proposal(view, examples).logits
+        accuracy = examples.accuracy_of(logits)[0]
+        share = (accuracy - chance) / (whole - chance) if is_learnt else 0.0
+        found[name] = Reach(accuracy, float(np.clip(share, 0, 1)), logits)
+    return found
+
+
+def _as_chances(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """On a scale that reads as probability."""
+    return logits * np.float32(calibration_of(logits, labels, np.ones(len(labels)), False).scale)
 
 
 def _with_outliers(found: Finding, is_outlier: np.ndarray, labels: np.ndarray) -> Finding:
@@ -216,67 +258,17 @@ def _with_outliers(found: Finding, is_outlier: np.ndarray, labels: np.ndarray) -
         filled[~is_outlier] = values
         return filled
 
+    def widened(record: Any, *names: str) -> Any:
+        return record._replace(**{name: whole(getattr(record, name)) for name in names})
+
+    rate, doubt, likelier = found.noise
     return dataclasses.replace(
         found,
-        bias=whole(found.bias),
-        proxy_logits=whole(found.proxy_logits),
-        head=found.head._replace(predictions=whole(found.head.predictions)),
-        plain=found.plain._replace(predictions=whole(found.plain.predictions)),
-        noise=Noise(
-            found.noise.rate, whole(found.noise.doubt), whole(found.noise.likelier, labels)
-        ),
-        counted=whole(found.counted),
+        **{name: whole(getattr(found, name)) for name in ("bias", "proxy_logits", "counted")},
+        **{name: widened(getattr(found, name), "logits") for name in ("head", "plain", "balanced")},
+        cues=[widened(cue, "logits", "values", "firm") for cue in found.cues],
+        noise=Noise(rate, whole(doubt), whole(likelier, labels)),
+        units=whole(found.units, -1),
+        reach={name: widened(each, "logits") for name, each in found.reach.items()},
         figures=found.figures | {"outliers": np.flatnonzero(is_outlier).tolist()},
-    )
-
-
-def _numbered(groups: np.ndarray) -> np.ndarray:
-    """A row whose group is missing is one of its own."""
-    numbers = np.unique(groups, return_inverse=True)[1]
-    return np.where(
-        np.isin(groups, ["", "nan", "None", "<NA>"]), -1 - np.arange(len(groups)), numbers
-    )
-
-
-def _examples(
-    features: np.ndarray,
-    labels: np.ndarray,
-    classes: int,
-    copies: np.ndarray,
-    groups: np.ndarray | None,
-    rng: np.random.Generator,
-) -> Examples:
-    units = copies if groups is None else rows.joined(copies, groups)
-    folds = rows.folds_of(labels, units, 2 * FOLDS, rng)
-    task = Task(features, scaling_of(features), labels, folds % FOLDS)
-    return Examples(task, classes, 1 / np.bincount(copies)[copies], copies, units, folds)
-
-
-def _is_at_chance(predictions: np.ndarray, examples: Examples) -> bool:
-    """Whether ERM's guesses agree with the labels no more often than unrelated ones would."""
-    labels, weights = examples.task.labels, examples.weights
-    shares = [
-        np.bincount(each, weights, examples.classes) / weights.sum()
-        for each in (labels, predictions)
-    ]
-    count, accuracy = round(weights.sum()), np.average(predictions == labels, weights=weights)
-    return bool(accuracy * count <= binom.ppf(0.99, count, shares[0] @ shares[1]))
-
-
-def _kind(found: list[Candidate], proxy: Candidate, examples: Examples, is_at_chance: bool) -> Kind:
-    sizes = np.bincount(examples.task.labels, examples.weights)
-    if proxy.strength >= 0.5:
-        return "shortcut"
-    if np.median(sizes[sizes >= min(LEAST_MEMBERS, sizes.max())]) < LEAST_PER_CLASS:
-        return "too_thin"
-    if is_at_chance:
-        return "unlearnable"
-    explains_all = any(
-        c.accuracy >= 0.95 and c.evidence.mistakes.sum() < max(LEAST_MISTAKES, 0.005 * sizes.sum())
-        for c in found
-    )
-    if proxy.support > SOME_SUPPORT / 2 or explains_all:
-        return "too_thin"
-    return (
-        "unlearnable" if max(each.firmness for each in found) > 4 * FULL_SUPPORT else "none_found"
     )

@@ -1,12 +1,15 @@
 """What the finder returns, and how that is stored."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from safetensors.numpy import load, save
 
+from ula_jax.shortcuts.cue import Cue, Grounds, Proxy
+from ula_jax.shortcuts.heads import Head
 from ula_jax.shortcuts.noise import Noise
 
 Kind = Literal[
@@ -14,16 +17,24 @@ Kind = Literal[
 ]
 
 
-class Head(NamedTuple):
-    """A linear classifier: its logits are `features @ kernel + bias`."""
+class Point(NamedTuple):
+    """A head's held-out accuracy at some strength, with all classes counting equally.
 
-    kernel: np.ndarray  # [D, K]
-    bias: np.ndarray  # [K]
-    predictions: np.ndarray  # [N], each from a fit that left the example out.
+    `explained` and `contradicting` are for the examples that a cue speaks for, and firmly against.
+    """
 
-    @property
-    def params(self) -> dict[str, np.ndarray]:
-        return {"kernel": self.kernel, "bias": self.bias}
+    strength: float
+    accuracy: float
+    explained: float | None
+    contradicting: float | None
+
+
+class Reach(NamedTuple):
+    """How well one view alone tells the class, and the `share` of the whole task that this is."""
+
+    accuracy: float
+    share: float
+    logits: np.ndarray  # [N, K], held out.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,44 +43,78 @@ class Finding:
 
     Attributes:
         kind: the verdict.
-        bias: [N] estimated values of the cue, for `logit_adjusted_loss`.
+        reason: a short code for its grounds.
+        bias: [N] estimated values of the cues together, for `logit_adjusted_loss`.
         log_prior: [K, L] log p(class | bias), for the same.
         strength: how much of a full correction `head` has, from 0 to 1.
-        proxy_logits: [N, K] from the model that reads the cue, each from a fit without the example.
+        cues: those that a correction is for.
+        proxy_logits: [N, K], held out, of the first cue or else of a simple model.
         head: the classifier to use.
         plain: ordinary training's, for comparison.
+        balanced: the same, with all classes counting equally.
+        trade_off: what the head would get at each strength. The last is for its own.
         noise: the `rate` of wrong labels, each label's `doubt`, and the `likelier` classes.
         counted: [N] False for an outlier, and for each copy of an earlier example.
-        figures: the grounds for the verdict: the "search" object of results.json.
+        units: [N] numbers, equal for the examples that stayed in one fold, and -1 for an outlier.
+        reach: that of the `background` and of the `first_layer`, where the features have them.
+        figures: the rest of the grounds: the "search" object of results.json.
     """
 
     kind: Kind
+    reason: str
     bias: np.ndarray
     log_prior: np.ndarray
     strength: float
+    cues: Sequence[Cue]
     proxy_logits: np.ndarray
     head: Head
     plain: Head
+    balanced: Head
+    trade_off: Sequence[Point]
     noise: Noise
     counted: np.ndarray
+    units: np.ndarray
+    reach: dict[str, Reach]
     figures: dict[str, Any]
 
+    @property
+    def weights(self) -> np.ndarray:
+        """[N]: how much each example counts in a loss that trusts what the finder trusts."""
+        return (self.counted * (1 - self.noise.doubt)).astype(np.float32)
+
     def to_bytes(self) -> bytes:
-        """A safetensors file. What is no array is JSON, in the tensor "rest"."""
-        flat = {each.name: getattr(self, each.name) for each in fields(self)}
-        for name in _NESTED:
-            flat |= {f"{name}.{part}": value for part, value in flat.pop(name)._asdict().items()}
-        arrays = {n: np.ascontiguousarray(v) for n, v in flat.items() if isinstance(v, np.ndarray)}
-        rest = json.dumps({name: value for name, value in flat.items() if name not in arrays})
-        return save(arrays | {"rest": np.frombuffer(rest.encode(), np.uint8)})
+        """A safetensors file. What is no array is JSON, in the tensor "content"."""
+        arrays: dict[int, tuple[str, np.ndarray]] = {}
+
+        def plain(value: Any) -> Any:
+            if isinstance(value, np.ndarray):  # Heads that are the same are stored once.
+                return {"array": arrays.setdefault(id(value), (str(len(arrays)), value))[0]}
+            if type(value).__name__ in _RECORDS:
+                return {"record": type(value).__name__, "values": list(map(plain, value))}
+            if isinstance(value, dict):
+                return {"keys": list(value), "values": list(map(plain, value.values()))}
+            return list(map(plain, value)) if isinstance(value, list | tuple) else value
+
+        text = json.dumps({each.name: plain(getattr(self, each.name)) for each in fields(self)})
+        tensors = {name: np.ascontiguousarray(array) for name, array in arrays.values()}
+        return save(tensors | {"content": np.frombuffer(text.encode(), np.uint8)})
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
-        flat: dict[str, Any] = load(content)
-        flat |= json.loads(flat.pop("rest").tobytes())
-        for name, kind in _NESTED.items():
-            flat[name] = kind(*(flat.pop(f"{name}.{part}") for part in kind._fields))
-        return cls(**flat)
+        tensors = load(content)
+
+        def built(value: dict[str, Any]) -> Any:
+            if "array" in value:
+                return tensors[value["array"]]
+            if "record" in value:
+                return _RECORDS[value["record"]](*value["values"])
+            return (
+                dict(zip(value["keys"], value["values"], strict=True)) if "keys" in value else value
+            )
+
+        return cls(**json.loads(tensors["content"].tobytes(), object_hook=built))
 
 
-_NESTED: dict[str, Any] = {"head": Head, "plain": Head, "noise": Noise}
+_RECORDS: dict[str, Any] = {
+    kind.__name__: kind for kind in (Cue, Grounds, Proxy, Head, Noise, Point, Reach)
+}

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-BATCH_SIZE = 256
+FOLDS, BATCH_SIZE = 3, 256
 _LEAST_STEPS, _LEAST_PASSES = 400, 5
 _KERNEL_RATE, _BIAS_RATE = 0.25, 0.05
 _ADAM = optax.scale_by_adam(b2=0.99)
@@ -43,6 +43,45 @@ class Heads(NamedTuple):
     bias: np.ndarray  # [folds, recipes, K]
 
 
+class Head(NamedTuple):
+    """A linear classifier: its logits are `features @ kernel + bias`."""
+
+    kernel: np.ndarray  # [D, K]
+    bias: np.ndarray  # [K]
+    logits: np.ndarray  # [N, K], each from a fit that left the example out.
+
+    @property
+    def predictions(self) -> np.ndarray:
+        return self.logits.argmax(axis=1)
+
+    @property
+    def params(self) -> dict[str, np.ndarray]:
+        return {"kernel": self.kernel, "bias": self.bias}
+
+    @property
+    def spread(self) -> float:
+        return float(np.sqrt(self.logits.var(axis=1).mean()))
+
+    def scaled(self, factor: float) -> "Head":
+        return Head(*(np.float32(factor) * each for each in self))
+
+
+def margins_of(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """By how much each example's own class leads."""
+    own, others = (np.arange(len(labels)), labels), logits.copy()
+    others[own] = -np.inf
+    return logits[own] - others.max(axis=1)
+
+
+def heads_of(task: Task, recipes: Sequence[Recipe], rng: np.random.Generator) -> list[Head]:
+    """Each learns from all the examples: the fold past the last leaves none out."""
+    heads = fit(task, recipes, FOLDS + 1, batches(len(task.labels), rng))
+    return [
+        Head(heads.kernel[:, -1, at], heads.bias[-1, at], held_out_logits(task, heads, at))
+        for at in range(len(recipes))
+    ]
+
+
 def plain_recipe(penalty: float, count: int, classes: int) -> Recipe:
     return Recipe(penalty, np.zeros((classes, 1)), np.zeros(count, np.int32), np.ones(count))
 
@@ -55,8 +94,11 @@ def scaling_of(features: np.ndarray, *, each: bool = True) -> Scaling:
     variance = np.asarray(squares) / len(features)
     overall = np.sqrt(variance.mean()) or 1.0
     # The floor keeps a feature that is almost always constant from getting a huge weight.
-    floor = 0.05 * np.sqrt(np.median(variance)) or overall
-    spread = np.maximum(np.sqrt(variance), floor) if each else np.full_like(centre, overall)
+    usual = np.sqrt(np.median(variance)) or overall
+    sample = features[:: 1 + len(features) // 4096]
+    is_sparse = np.ptp(np.quantile(sample, [0.1, 0.9], axis=0), axis=0) <= 0.05 * np.sqrt(variance)
+    own = np.maximum(np.sqrt(variance), 0.05 * usual * is_sparse)
+    spread = np.where(own > 0, own, overall) if each else np.full_like(centre, overall)
     return Scaling(centre, spread.astype(np.float32))
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import binom, hypergeom
 
-from ula_jax.shortcuts.evidence import LEAST_MEMBERS
 from ula_jax.shortcuts.rows import folds_of
+from ula_jax.shortcuts.rules import LEAST_MEMBERS
 
 FALSE_ALARM = 0.01  # The chance that luck alone names anything, of all that is tried.
 _FOLDS, _MOST_BINS, _MOST_CATEGORIES = 5, 64, 256

@@ -1,20 +1,19 @@
-"""Tells wrong labels from examples that contradict a cue, by a model of how labels go wrong.
+"""Tells wrong labels from rare examples, by a model of how labels go wrong.
 
-A label is right with the chance 1 - rate, and otherwise any other class. A wrong one contradicts
-both the cue and a head that ignores it. A right one that contradicts the cue has the head on
-its side.
+A label is right with the chance 1 - rate, and otherwise any other class. A wrong one has
+everything against it: the cue, a head that ignores the cue, and the labels of its neighbours.
 """
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy  # It loads `optimize` on first use, which a prediction does not wait for.
-from scipy.special import expit, log_softmax, softmax
+from scipy.special import expit, softmax
 
 _MOST_CELLS = 400_000  # Examples times classes, for fitting a few numbers.
 _MOST_RATE = 0.35  # Above it, a task that is merely hard would pass for a mislabelled one.
-_FIRST_RATE = 0.03
-LEAST_RATE = 0.01  # Below it, the doubted examples are more often hard ones than mislabelled.
+_MOST_NEIGHBOURED, _BLOCK = 6000, 1024
 
 
 class Noise(NamedTuple):
@@ -27,41 +26,41 @@ class Noise(NamedTuple):
         return cls(0.0, np.zeros(len(labels), np.float32), labels)
 
 
-def calibrated(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """A strong penalty flattens the logits. This restores a scale that reads as probability."""
-    rows = np.arange(0, len(labels), 1 + logits.size // _MOST_CELLS)
+class Estimate(NamedTuple):
+    """`blind` [N, K] has the logits of the true class, less all that the cue says of it.
 
-    def loss(log_scale: float) -> float:
-        chances = log_softmax(logits[rows] * np.exp(log_scale), axis=1)
-        return -chances[np.arange(len(rows)), labels[rows]].mean()
+    `gain` works out what wrong labels add to the log-likelihood.
+    """
 
-    best = scipy.optimize.minimize_scalar(
-        loss, bounds=(-4, 4), method="bounded", options={"xatol": 0.02}
-    )
-    return logits * np.float32(np.exp(best.x))
+    noise: Noise
+    blind: np.ndarray
+    gain: Callable[[], float]
+
+    def sparing(self, labels: np.ndarray, least_odds: float) -> Noise:
+        """No label is given up for being rare alone: `blind` has to be against it too."""
+        against = self.blind.max(axis=1) - self.blind[np.arange(len(labels)), labels]
+        is_spared, (rate, doubt, likelier) = against < np.log(least_odds), self.noise
+        doubt = np.where(is_spared, np.minimum(doubt, 0.5), doubt)
+        return Noise(rate, doubt, np.where(is_spared, labels, likelier).astype(np.int32))
 
 
 def estimate(
-    logits: np.ndarray,
-    offsets: np.ndarray,
-    labels: np.ndarray,
-    weights: np.ndarray,
-    least_gain: float = 0.0,
-) -> Noise:
-    """From a head's held-out `logits`, and the `offsets` [N, K] that say what the cue suggests.
+    opinions: Sequence[np.ndarray], offsets: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> Estimate:
+    """From some `opinions`, which are held-out logits, and the `offsets` that the cue suggests.
 
-    The rate, a scale for each of the two, and a shift for each class are fitted by likelihood. No
-    label is doubted unless that adds `least_gain` to the log-likelihood.
+    The rate, a scale for each of those [N, K], and a shift for each class are fitted by likelihood.
     """
-    classes, rows = logits.shape[1], slice(None, None, 1 + logits.size // _MOST_CELLS)
-    terms = np.stack([logits, offsets]).astype(np.float32)
+    classes, rows = offsets.shape[1], slice(None, None, 1 + offsets.size // _MOST_CELLS)
+    terms = np.stack([offsets, *opinions], dtype=np.float32)
     terms -= terms.mean(axis=2, keepdims=True)
-    share = weights[rows] / weights[rows].sum()
+    share, count = weights[rows] / weights[rows].sum(), len(terms)
 
     def chances(values: np.ndarray, rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Of each true class before and after the label is seen, and of that label."""
-        rate, scales, shifts = _MOST_RATE * expit(values[0]), values[1:3], values[3:]
-        before = softmax(np.tensordot(scales.astype("f4"), terms[:, rows], 1) + shifts, axis=1)
+        _, scales, shifts = np.split(values.astype("f4"), [1, 1 + count])
+        rate = _MOST_RATE * expit(values[0])
+        before = softmax(np.tensordot(scales, terms[:, rows], 1) + shifts, axis=1).astype(float)
         after, own = before * (rate / (classes - 1)), (np.arange(len(before)), labels[rows])
         after[own] = before[own] * (1 - rate)
         seen = after.sum(axis=1)
@@ -72,23 +71,36 @@ def estimate(
         rate, doubt = _MOST_RATE * expit(values[0]), 1 - after[np.arange(len(after)), labels[rows]]
         pull = share[:, None] * (before - after)
         by_rate = (rate - share @ doubt) * (1 - rate / _MOST_RATE) / (1 - rate)
-        return -share @ np.log(seen), np.r_[
-            by_rate, np.tensordot(terms[:, rows], pull), pull.sum(0)
-        ]
-
-    first = np.r_[np.log(_FIRST_RATE / (_MOST_RATE - _FIRST_RATE)), 1.5, 1.0, np.zeros(classes)]
+        by_scales = np.tensordot(terms[:, rows], pull.astype("f4"))
+        return -share @ np.log(seen), np.r_[by_rate, by_scales, pull.sum(0)]
 
     def fitted(most_log_odds: float) -> Any:
-        bounds = [(-8, most_log_odds), (0, 20), (0, 3), *[(-5, 5)] * classes]
+        first = np.r_[min(-2, most_log_odds), 1, np.full(count - 1, 1 / (count - 1)), [0] * classes]
+        bounds = [(-8, most_log_odds), *[(0, 20)] * count, *[(-5, 5)] * classes]
         return scipy.optimize.minimize(
-            loss, first, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 40}
+            loss, first, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 60}
         )
 
     best = fitted(8)
-    if least_gain and (fitted(-8).fun - best.fun) * weights.sum() < least_gain:
-        return Noise.none(labels)
-    after = chances(best.x, slice(None))[1]
-    doubt = (1 - after[np.arange(len(after)), labels]).astype(np.float32)
-    return Noise(
-        float(np.average(doubt, weights=weights)), doubt, after.argmax(axis=1).astype(np.int32)
+    before, after, _ = chances(best.x, slice(None))
+    doubt = (1 - after[np.arange(len(labels)), labels]).astype(np.float32)
+    rate = float(np.average(doubt, weights=weights))
+    return Estimate(
+        Noise(rate, doubt, after.argmax(axis=1).astype(np.int32)),
+        np.float32(np.log(before + 1e-30) - offsets),
+        lambda: float((fitted(-8).fun - best.fun) * weights.sum()),
     )
+
+
+def neighbours_votes(
+    points: np.ndarray, labels: np.ndarray, units: np.ndarray, classes: int, count: int
+) -> np.ndarray:
+    """[N, K] logits from the labels of the nearest examples of other units, by their angle."""
+    points = points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-12)
+    known = np.arange(0, len(points), 1 + len(points) // _MOST_NEIGHBOURED)
+    count, votes = min(count, len(known) - 1), np.zeros((len(points), classes), np.float32)
+    for rows in np.array_split(np.arange(len(points)), 1 + len(points) // _BLOCK):
+        apart = np.where(units[rows, None] == units[known], np.inf, -points[rows] @ points[known].T)
+        nearest = known[np.argpartition(apart, count, axis=1)[:, :count]]
+        np.add.at(votes, (rows[:, None], labels[nearest]), 1)
+    return np.log(votes + 1 / classes)

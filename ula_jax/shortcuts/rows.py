@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 
 _FAR, _ABSURD = 20, 1000  # Times the usual distance from the centre.
 _MOST_FAR_SHARE = 0.01  # More rows than that may carry a loud cue.
-_BLOCK, _SEARCHES = 4096, 3
+_BLOCK, _SEARCHES, _DIRECTIONS = 4096, 3, 64
 _NEAR = 0.5  # Of the distance that one in a hundred unrelated rows has to its nearest.
 _CROWD, _VERY_NEAR = 32, 0.25  # A neighbour's rank, and a share of that reach.
 _MOST_COPIED_SHARE = 0.1  # A chain of more rows is a cluster, and no set of copies.
@@ -33,6 +33,7 @@ def outliers(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def copies(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """[N] numbers, equal for copies and near-copies. `points` has uncorrelated columns."""
+    points = points[:, :_DIRECTIONS]
     distinct, identity = np.unique(points, axis=0, return_inverse=True)
     # Shuffling each column leaves rows that are as spread out, but related to no other.
     unrelated = rng.permuted(distinct[rng.permutation(len(distinct))[:_BLOCK]], axis=0)

@@ -6,17 +6,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_softmax
 
-from ula_jax.shortcuts.proxies import View, discriminant, held_out_guesses, plain_guesses
+from ula_jax.shortcuts.adjustment import adjustment_for
+from ula_jax.shortcuts.cue import Cue, Grounds, Proxy
+from ula_jax.shortcuts.discriminants import discriminant, held_out, plain_guesses
+from ula_jax.shortcuts.examples import Examples
+from ula_jax.shortcuts.propose import View
 from ula_jax.shortcuts.rows import folds_of
 
-_SOUND = 0.95
-_SHRINKAGES, _ROUNDS, _FOLDS = (0.03, 0.003), 3, 6
+_SOUND, _ROUNDS = 0.95, 3
 
 
 class Spread(NamedTuple):
-    layer: int
+    cue: Cue
     tagged: int
-    values: np.ndarray  # [N]
     accuracy: float  # On the tagged examples, each held out, with all values counting equally.
 
 
@@ -47,10 +49,9 @@ def _in_turns(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def spread(
-    views: list[View],
+    views: Sequence[View],
     tags: np.ndarray,
-    labels: np.ndarray,
-    units: np.ndarray,
+    examples: Examples,
     rng: np.random.Generator,
     are_guesses: bool = False,
 ) -> Spread:
@@ -59,29 +60,38 @@ def spread(
     If they `are_guesses`, which lean towards the class, the view overrules them too, unless it
     agrees with nearly all.
     """
-    known, width = np.flatnonzero(tags >= 0), int(tags.max()) + 1
-    given, folds = tags[known], folds_of(tags[known], units[known], _FOLDS, rng)
+    known, width, rules = np.flatnonzero(tags >= 0), int(tags.max()) + 1, examples.rules
+    given = tags[known]
+    folds = folds_of(given, examples.units[known], examples.fine_folds.max() + 1, rng)
     # Tags that go against their class are few, and are all that tells the cue from the class.
-    cells = np.unique(labels[known] * width + given, return_inverse=True)[1]
+    cells = np.unique(examples.labels[known] * width + given, return_inverse=True)[1]
     weights = 1 / np.sqrt(np.bincount(cells)[cells] * np.bincount(given)[given])
+    fits = [discriminant(width, each) for each in (rules.heavy_shrinkage, rules.light_shrinkage)]
 
-    def accuracy(points: np.ndarray, shrinkage: float) -> float:
-        logits = held_out_guesses(points[known], given, weights, folds, width, shrinkage, 0)
+    def accuracy(view: View, fit: int) -> float:
+        logits = held_out(fits[fit], view.points[known], given, weights, folds)
         return float(np.average(logits.argmax(axis=1) == given, weights=weights))
 
-    trials = [
-        (accuracy(points, s), view, s)
-        for view, (_, points, _) in enumerate(views)
-        for s in _SHRINKAGES
-    ]
     # Of equals, the middle one: shallow views see too little, and deep ones the class.
-    best, view, shrinkage = max(trials, key=lambda t: (t[0], -abs(t[1] - 0.55 * (len(views) - 1))))
-    points, taught = views[view].points, (views[view].points[known], given, weights)
-    for step in range(1 + _ROUNDS):  # The untagged examples then sharpen the borders.
-        kernel, bias = discriminant(*taught, width, shrinkage if not step else _SHRINKAGES[-1], 0)
-        values = np.where(tags >= 0, tags, (points @ kernel + bias).argmax(axis=1))
-        taught = points, values, 1 / np.bincount(values)[values]
+    middle = (len(views) - 1) / 2
+    trials = [
+        (accuracy(v, f), -abs(at - middle), at, f) for at, v in enumerate(views) for f in (0, 1)
+    ]
+    best, _, at, chosen = max(trials)
+    view, (kernel, bias) = views[at], fits[chosen](views[at].points[known], given, weights)
+    for _ in range(_ROUNDS):  # The untagged examples then sharpen the borders.
+        values = np.where(tags >= 0, tags, (view.points @ kernel + bias).argmax(axis=1))
+        kernel, bias = fits[1](view.points, values, 1 / np.bincount(values)[values])
     if are_guesses and best < _SOUND:
-        kernel, bias = discriminant(*taught, width, _SHRINKAGES[-1], _ROUNDS)
-        values = (points @ kernel + bias).argmax(axis=1)
-    return Spread(views[view].layer, len(known), values.astype(np.int32), best)
+        fit = discriminant(width, rules.light_shrinkage, _ROUNDS)
+        kernel, bias = fit(view.points, values, 1 / np.bincount(values)[values])
+        values = (view.points @ kernel + bias).argmax(axis=1)
+
+    numbers, log_prior = adjustment_for([values], examples, examples.even * len(values))
+    classes = np.zeros(width, np.int32)
+    classes[values] = log_prior.argmax(axis=0)[numbers]
+    proxy = Proxy(view.number, *view.projection.before(kernel, bias))
+    grounds, firm = Grounds("sure", "named"), np.ones(len(values), bool)
+    return Spread(
+        Cue(proxy, classes, log_prior.T[numbers], values, firm, grounds), len(known), best
+    )

@@ -1,0 +1,56 @@
+"""Heads that go by an image's subject, less what its background has added to that.
+
+Attention mixes the scene into the subject's features. Backgrounds vary within a class too, and so
+show how. That needs no example whose background contradicts its class.
+"""
+
+import numpy as np
+
+from ula_jax.shortcuts.cue import Cue
+from ula_jax.shortcuts.discriminants import (
+    discriminant,
+    held_out,
+    means_of,
+    principal,
+    projection_of,
+)
+from ula_jax.shortcuts.examples import Examples
+from ula_jax.shortcuts.features import Features
+from ula_jax.shortcuts.heads import Head, Recipe, heads_of, scaling_of
+
+
+def subject_head(
+    features: Features, examples: Examples, recipe: Recipe, rng: np.random.Generator
+) -> Head:
+    """It reads the last features, with a weight of 0, and then the subject and the background."""
+    (subject, background), labels = features.parts, examples.labels
+
+    def within_classes(view: np.ndarray) -> np.ndarray:
+        return view - means_of(view, labels, examples.weights, examples.classes)[0][labels]
+
+    varying = within_classes(background)
+    count = min(examples.rules.background_directions, len(labels) // 10 + 1)
+    basis = projection_of(varying, count).basis
+    leak = basis @ np.linalg.lstsq(varying @ basis, within_classes(subject))[0]
+    task = examples.task._replace(features=subject - background @ leak)
+    task = task._replace(scaling=scaling_of(task.features)._replace(spread=scaling_of(subject)[1]))
+    unread = np.zeros((features.last.shape[1], examples.classes), np.float32)
+    (head,) = heads_of(task, [recipe._replace(penalty=examples.rules.subject_penalty)], rng)
+    return head._replace(kernel=np.vstack([unread, head.kernel, -leak @ head.kernel], dtype="f4"))
+
+
+def is_the_background(cue: Cue, features: Features, examples: Examples) -> bool:
+    """Whether the backgrounds tell the cue, within a class, clearly better than the subjects do."""
+    if not (features.parts and cue.firm.any()):
+        return False
+    cells = np.unique(examples.labels * (cue.values.max() + 1) + cue.values, return_inverse=True)[1]
+    weights, rules = cue.firm / np.bincount(cells)[cells], examples.rules
+    fit = discriminant(int(cue.values.max()) + 1, rules.light_shrinkage)
+    logits = (
+        held_out(fit, principal(p), cue.values, weights, examples.fine_folds)
+        for p in features.parts
+    )
+    subject, background = (
+        examples.mean_of(each.argmax(axis=1) == cue.values, weights)[0] for each in logits
+    )
+    return background >= max(rules.property_accuracy, subject + rules.background_lead)
