@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from ula_jax.config.settings import FinetuneSettings
 from ula_jax.data.images import LazyImages, cacheable
 from ula_jax.data.types import AS_STORED, UNKNOWN_BIAS, EvaluationData, Framing
 from ula_jax.features.extract import class_logits
+from ula_jax.features.trunk import past_the_trunk
 from ula_jax.models import Classifier
 from ula_jax.models.forward import Weights
 from ula_jax.training.feed import Streamed
@@ -25,17 +27,21 @@ def evaluate(
     workers: int = 0,
     training_groups: np.ndarray | None = None,
     cached: bool = False,
+    recipe: FinetuneSettings | None = None,
 ) -> dict[str, Any]:
     """The "test" object of results.json. `training_groups` counts the training set's, [K, L].
 
-    `cached` takes the images' features from the cache, and adds the missing ones.
+    `cached` takes the images' features from the cache, and adds the missing ones. So does a
+    `recipe` that caches a trunk's activations.
     """
     images, predicted = data.examples.images, np.zeros(0, np.int32)
     if len(images):
         images = cacheable(images) if cached else images
         lazy = isinstance(images, LazyImages)
         inputs = Streamed(images, workers) if lazy else replicate(images)
-        logits = class_logits(network, Weights(params, stats), inputs, batch_size, framing, cached)
+        weights = Weights(params, stats)
+        network, inputs, framing = past_the_trunk(network, weights, inputs, framing, recipe)
+        logits = class_logits(network, weights, inputs, batch_size, framing, cached)
         predicted = logits.argmax(axis=1)
     return scores(predicted, data, network.num_classes, training_groups)
 

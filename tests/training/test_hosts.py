@@ -97,7 +97,8 @@ FILES = {
 STREAMED = FILES | {"data.feed": "stream", "method": "sla", "pretrain.method": "byol"}
 STREAMED |= {"pretrain.epochs": 1, "pretrain.learning_rate": 1e-4}
 RESIDENT = FILES | {"data.feed": "resident", "method": "erm"}
-RUNS = ("mlp", "resnet", "streamed", "resident", "own")
+TAIL = {"finetune.trained_blocks": 1, "finetune.augment.min_crop_area": 0.8, "finetune.epochs": 2}
+RUNS = ("mlp", "tail", "resnet", "streamed", "resident", "own")
 
 
 @pytest.fixture(scope="module")
@@ -119,6 +120,7 @@ def layouts(data_root, tmp_path_factory):
         folder = home / f"runs-of-{layout}"
         return json.dumps({
             "mlp": support.tiny_arguments(data_root, folder / "mlp"),
+            "tail": support.tiny_arguments(data_root, folder / "tail", TAIL),
             "resnet": support.tiny_arguments(data_root, folder / "resnet", RESNET),
             "streamed": support.tiny_arguments(birds, folder / "streamed", STREAMED),
             "resident": support.tiny_arguments(birds, folder / "resident", RESIDENT),

@@ -182,6 +182,17 @@ class FinetuneSettings:
     freeze_backbone: bool = False
     keep_every: EpochsOrZero = 0
     start: Annotated[str, one_of("auto", "pretrained", "scratch")] = "auto"
+    trained_blocks: Annotated[int, between(0, 64)] = 0
+    cached_views: Annotated[int, between(0, 64)] = 2
+    cache_gb: Positive = 20.0
+
+    def __post_init__(self) -> None:
+        if self.trained_blocks:  # So that one flag is enough, whatever the config freezes.
+            object.__setattr__(self, "freeze_backbone", False)
+
+    @property
+    def caches_trunk(self) -> bool:
+        return bool(self.trained_blocks and self.cached_views)
 
     @property
     def reuses_features(self) -> bool:

@@ -5,6 +5,8 @@ A new seed, a moved folder, added images and a run that was stopped all find wha
 
 import contextlib
 import sqlite3
+import threading
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -23,6 +25,10 @@ class RowCache:
         query = self._database.execute("SELECT row FROM features WHERE digest = ?", [digest])
         return found[0] if (found := query.fetchone()) else None
 
+    def has(self, digest: bytes) -> bool:
+        query = self._database.execute("SELECT 1 FROM features WHERE digest = ?", [digest])
+        return query.fetchone() is not None
+
     def put(self, rows: Iterable[tuple[bytes, bytes]]) -> None:
         with self._database:
             self._database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", rows)
@@ -39,6 +45,25 @@ class RowCache:
 
     def write(self, digests: Sequence[bytes], features: np.ndarray) -> None:
         self.put(zip(digests, map(bytes, features.astype("<f4", order="C")), strict=True))
+
+
+class KeptRows:
+    """Reads a cache from any thread. It holds the file open, so deleting that stops no run."""
+
+    def __init__(self, name: str) -> None:
+        self._path, self._lock = cache_root() / f"{name}.sqlite", threading.Lock()
+        database = sqlite3.connect(self._path, _SECONDS_TO_WAIT, check_same_thread=False)
+        weakref.finalize(self, database.close)
+        self._cache = RowCache(database)
+
+    def joined(self, digests: Iterable[bytes]) -> bytes:
+        try:
+            with self._lock:
+                return b"".join(map(self._cache.get, digests))  # type: ignore[arg-type]
+        except (sqlite3.Error, TypeError):
+            raise UserError(
+                f"The cache {self._path} is damaged. Delete it, and repeat the command."
+            ) from None
 
 
 @contextlib.contextmanager

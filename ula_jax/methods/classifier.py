@@ -9,18 +9,21 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from ula_jax.config.settings import AugmentSettings, FinetuneSettings
+from ula_jax.config.settings import NO_AUGMENTATION, AugmentSettings, FinetuneSettings
 from ula_jax.data.batching import batch_shape
-from ula_jax.features.extract import is_cached
+from ula_jax.data.types import AS_STORED
+from ula_jax.features.extract import features_of, is_cached
+from ula_jax.features.trunk import Activations, Trunk, are_activations
 from ula_jax.groups import group_accuracy
 from ula_jax.methods.method import Inputs
 from ula_jax.models import Classifier
+from ula_jax.models.cut import cut, trained_names
 from ula_jax.models.forward import Weights
 from ula_jax.training.epoch import loops_quickly
-from ula_jax.training.feed import blank_example, is_streamed
+from ula_jax.training.feed import Streamed, blank_example, is_streamed
 from ula_jax.training.inference import accuracy, predictions
 from ula_jax.training.mesh import replicate
-from ula_jax.training.resident import ResidentData
+from ula_jax.training.resident import ResidentData, Split
 from ula_jax.training.stage import Metrics, Objective, Params, SplitName, Stage, stage_keys
 from ula_jax.training.supervised import (
     AdjustedCrossEntropy,
@@ -57,6 +60,9 @@ def adjusted_finetuning(
     if recipe.freeze_backbone:
         data, frozen = head_inputs(inputs, recipe.augment)
         return build(data, recipe, settings.seed, backbone=None, frozen=frozen)
+    inputs = on_trunk(inputs, recipe)
+    if are_activations(inputs.data.train.inputs):  # Its views are drawn already.
+        recipe = dataclasses.replace(recipe, augment=NO_AUGMENTATION)
     first = Weights(None) if recipe.start == "scratch" else inputs.pretrained
     return build(
         inputs.data,
@@ -66,6 +72,24 @@ def adjusted_finetuning(
         pretrained=first.params,
         pretrained_stats=first.stats,
     )
+
+
+def on_trunk(inputs: Inputs, recipe: FinetuneSettings) -> Inputs:
+    """With the backbone cut as `recipe` says and, if they are cached, its trunk's activations."""
+    if not recipe.trained_blocks or trained_names(inputs.backbone):
+        return inputs
+    data, kept = inputs.data, inputs.once(_cached_trunk) if recipe.caches_trunk else None
+    if kept:
+        train, validation = map(Split, kept, (data.train.labels, data.validation.labels))
+        data = ResidentData(train, validation, data.num_classes)
+    backbone = cut(inputs.backbone, recipe.trained_blocks, "tail" if kept else "both")
+    return dataclasses.replace(inputs, data=data, backbone=backbone)
+
+
+def _cached_trunk(inputs: Inputs) -> list[Streamed] | None:
+    data = inputs.data
+    trunk = Trunk(inputs.backbone, inputs.pretrained, data.framing, inputs.settings.finetune)
+    return trunk.for_training(data.train.inputs, data.validation.inputs)
 
 
 def varied(
@@ -92,11 +116,28 @@ def head_inputs(
     inputs: Inputs, views: AugmentSettings
 ) -> tuple[ResidentData, FrozenBackbone | None]:
     """What a head alone trains on: images and the backbone to pass them through, or features."""
+    tail = on_trunk(inputs, inputs.settings.finetune)
+    if are_activations(tail.data.train.inputs):
+        return _tail_features(tail, views.changes_images), None
     images = inputs.data.train.inputs
     if views.changes_images or (is_streamed(images) and not is_cached(images)):
         return inputs.data, FrozenBackbone(inputs.backbone, inputs.pretrained)
     # Every epoch would compute the same features, and there is room to keep them.
     return inputs.features(), None
+
+
+def _tail_features(tail: Inputs, of_every_view: bool) -> ResidentData:
+    def features(split: Split) -> Split:
+        kept = split.inputs
+        assert isinstance(kept, Streamed)
+        assert isinstance(kept.images, Activations)
+        views = kept.views if of_every_view else 1
+        wanted = Streamed(kept.images.every(kept.views // views), kept.workers)
+        rows = features_of(tail.backbone, tail.pretrained, [wanted], AS_STORED).last
+        return Split(Streamed(rows, 0, views) if views > 1 else replicate(rows), split.labels)
+
+    data = tail.data
+    return ResidentData(features(data.train), features(data.validation), data.num_classes)
 
 
 def classifier_stage(
@@ -179,6 +220,13 @@ def validation_scores(predicted: Any, labels: Any, adjustment: Adjustment | None
         cells = group_accuracy(predicted, labels, bias, *shape)
         scores |= {"validation_balanced": cells.balanced, "validation_worst": cells.worst}
     return scores
+
+
+def class_balance(data: ResidentData) -> Adjustment:
+    """Makes every class count equally, in the loss and in selection. Its cells are the classes."""
+    counts = 1 + np.bincount(data.train.labels, minlength=data.num_classes)
+    log_prior = np.log(counts / counts.sum(), dtype=np.float32)[:, None]
+    return _no_adjustment(data)._replace(log_prior=jax.device_put(log_prior))
 
 
 def _no_adjustment(data: ResidentData) -> Adjustment:

@@ -20,7 +20,7 @@ from ula_jax.methods.biased import (
     relative_difficulty,
     unvisited_losses,
 )
-from ula_jax.methods.classifier import adjusted_finetuning, varied
+from ula_jax.methods.classifier import adjusted_finetuning, on_trunk, varied
 from ula_jax.methods.method import Inputs, Method
 from ula_jax.models import Classifier, Twin
 from ula_jax.models.forward import Weights
@@ -106,6 +106,7 @@ def swap_order(key: jax.Array, count: int) -> jax.Array:
 
 def final_stage(inputs: Inputs) -> Stage:
     settings, labels = inputs.settings, inputs.data.train.labels
+    inputs = on_trunk(inputs, settings.finetune)
     params, stats = (
         None if part is None else {"intrinsic": part, "bias": part} for part in inputs.pretrained
     )

@@ -73,6 +73,7 @@ def final_stage(inputs: Inputs) -> Stage:
     erm = inputs.run(first)
     rate = recipe.learning_rate * inputs.settings.masktune.rate_factor
     once = dataclasses.replace(recipe, epochs=1, learning_rate=rate, schedule="constant")
+    once = dataclasses.replace(once, cached_views=0)  # The masks are laid over images.
     stage = adjusted_finetuning(inputs, None, recipe=once)
     last = erm.state_at(first.epochs)
     # The masks are those of ERM's best epoch, and training goes on from its last.

@@ -46,6 +46,8 @@ def proxy_logits(inputs: Inputs) -> tuple[jax.Array, jax.Array]:
         augment=settings.finetune.augment if settings.probe.augment else NO_AUGMENTATION,
     )
     data, frozen = head_inputs(inputs, recipe.augment)
+    if not frozen:  # Any views are among the features already.
+        recipe = dataclasses.replace(recipe, augment=NO_AUGMENTATION)
     stage = classifier_stage("probe", data, recipe, settings.seed, backbone=None, frozen=frozen)
     head = Weights(inputs.run(stage).params)
     params, stats = head.with_part("backbone", frozen.weights) if frozen else head

@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from ula_jax.errors import UserError
+from ula_jax.models.cut import Cut, uncut
 from ula_jax.models.normalization import standardize_pixels
 from ula_jax.models.summaries import sow_parts, sow_summary
 from ula_jax.models.transformer import INITIAL, attend, dense, norm, patches
@@ -52,6 +53,7 @@ class DINOv2(nn.Module):
         grid: the side, in patches, of the stored position embeddings.
         dtype: that of the blocks' products. The tokens, norms and softmax are float32.
         with_parts: whether the image's subject and its background follow the class token.
+        cut: which blocks train, and which a call computes.
     """
 
     width: int
@@ -60,6 +62,11 @@ class DINOv2(nn.Module):
     grid: int = 37
     dtype: DTypeLike = jnp.float32
     with_parts: bool = False
+    cut: Cut = uncut()
+
+    @property
+    def block_names(self) -> list[str]:
+        return [f"layer_{index}" for index in range(self.depth)]
 
     @property
     def part_blocks(self) -> tuple[int, int]:
@@ -71,6 +78,31 @@ class DINOv2(nn.Module):
 
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
+        cut = self.cut
+        if self.with_parts:  # The tail has to see the tokens that they are read from.
+            cut = cut._replace(blocks=max(cut.blocks, self.depth - min(self.part_blocks)))
+        tokens = images.astype(jnp.float32) if cut.part == "tail" else self._embedded(images)
+        read = {}
+        for index in cut.computed(self.depth):
+            read[index] = tokens[:, 1:]
+            last = index == self.depth - 1
+            tokens, attention = _Block(self.heads, last, self.dtype, name=f"layer_{index}")(tokens)
+            if index + 1 in _SUMMARIZED_BLOCKS and not last:
+                sow_summary(self, tokens[:, 1:], (1,))
+        if cut.part == "trunk":
+            return tokens
+        features = norm(tokens[:, 0], "layernorm")
+        if cut.part == "tail" and not self.with_parts:
+            return features
+        parts = [
+            jnp.einsum("np,npd->nd", weights, read[index], precision="highest")
+            for weights, index in zip(part_weights(attention), self.part_blocks, strict=True)
+        ]
+        sow_parts(self, parts)
+        return jnp.concatenate([features, *parts], axis=1) if self.with_parts else features
+
+    @nn.nowrap
+    def _embedded(self, images: jax.Array) -> jax.Array:
         count, rows, columns = images.shape[0], images.shape[1] // PATCH, images.shape[2] // PATCH
         if not rows or not columns:
             raise UserError(
@@ -86,22 +118,7 @@ class DINOv2(nn.Module):
         down, across = bicubic(self.grid, rows), bicubic(self.grid, columns)
         tokens += jnp.einsum("ra,cb,abd->rcd", down, across, stored).reshape(-1, self.width)
         class_tokens = jnp.broadcast_to(class_token + positions[:, :1], (count, 1, self.width))
-        tokens = jnp.concatenate([class_tokens, tokens], axis=1)
-
-        read = []
-        for index in range(self.depth):
-            read.append(tokens[:, 1:])
-            last = index == self.depth - 1
-            tokens, attention = _Block(self.heads, last, self.dtype, name=f"layer_{index}")(tokens)
-            if index + 1 in _SUMMARIZED_BLOCKS and not last:
-                sow_summary(self, tokens[:, 1:], (1,))
-        parts = [
-            jnp.einsum("np,npd->nd", weights, read[index], precision="highest")
-            for weights, index in zip(part_weights(attention), self.part_blocks, strict=True)
-        ]
-        sow_parts(self, parts)
-        features = norm(tokens[:, 0], "layernorm")
-        return jnp.concatenate([features, *parts], axis=1) if self.with_parts else features
+        return jnp.concatenate([class_tokens, tokens], axis=1)
 
 
 def part_weights(attention: jax.Array) -> tuple[jax.Array, jax.Array]:

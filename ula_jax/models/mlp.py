@@ -5,6 +5,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from ula_jax.models.cut import Cut, uncut
+
 
 class Linear(nn.Module):
     """A dense layer that starts as PyTorch's does, since the paper's rates assume that scale."""
@@ -30,10 +32,15 @@ class MLP(nn.Module):
     width: int
     depth: int
     dtype: DTypeLike = jnp.float32
+    cut: Cut = uncut()
+
+    @property
+    def block_names(self) -> list[str]:
+        return [f"layer_{index}" for index in range(self.depth)]
 
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
         features = images.reshape(len(images), -1)
-        for index in range(self.depth):
+        for index in self.cut.computed(self.depth):
             features = nn.relu(Linear(self.width, self.dtype, name=f"layer_{index}")(features))
         return features.astype(jnp.float32)

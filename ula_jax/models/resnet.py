@@ -10,6 +10,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from ula_jax.models.convolution import Conv
+from ula_jax.models.cut import Cut, uncut
 from ula_jax.models.normalization import batch_norm, standardize_pixels
 from ula_jax.models.summaries import sow_summary
 
@@ -64,6 +65,7 @@ class ResNet(nn.Module):
         width: the channels of the first stage. Each later one has twice as many.
         stem: a key of `STEMS`.
         dtype: that of the feature maps. Parameters, statistics and the result are float32.
+        cut: which blocks train, and which a call computes. The others keep their statistics.
     """
 
     blocks: tuple[int, ...]
@@ -71,25 +73,37 @@ class ResNet(nn.Module):
     width: int = 64
     stem: str = "imagenet"
     dtype: DTypeLike = jnp.float32
+    cut: Cut = uncut()
+
+    @property
+    def block_names(self) -> list[str]:
+        return [f"layer{stage + 1}_{index}" for stage, index in self._places]
+
+    @property
+    def _places(self) -> list[tuple[int, int]]:
+        return [(stage, index) for stage, count in enumerate(self.blocks) for index in range(count)]
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
-        convolution, pool = STEMS[self.stem]
-        hidden = standardize_pixels(images).astype(self.dtype)
-        hidden = hidden.transpose(1, 2, 0, 3)  # As `Conv` has it.
-        hidden = Conv(self.width, *convolution, name="conv1")(hidden, train)
-        hidden = nn.relu(batch_norm(hidden, train, "bn1"))
-        if pool:
-            hidden = _max_pool(hidden, pool)
-        sow_summary(self, hidden, (0, 1))
-        for stage, count in enumerate(self.blocks):
-            for index in range(count):
-                stride = 2 if stage > 0 and index == 0 else 1
-                name = f"layer{stage + 1}_{index}"
-                block = _Block(self.width * 2**stage, stride, self.bottleneck, name=name)
-                hidden = block(hidden, train)
-            if stage < 3:
+        names, (convolution, pool) = self.block_names, STEMS[self.stem]
+        hidden = images if self.cut.part == "tail" else standardize_pixels(images)
+        hidden = hidden.astype(self.dtype).transpose(1, 2, 0, 3)  # As `Conv` has it.
+        if self.cut.part != "tail":
+            trains = train and not self.cut.blocks
+            hidden = Conv(self.width, *convolution, name="conv1")(hidden, trains)
+            hidden = nn.relu(batch_norm(hidden, trains, "bn1"))
+            if pool:
+                hidden = _max_pool(hidden, pool)
+            sow_summary(self, hidden, (0, 1))
+        for number in self.cut.computed(len(names)):
+            stage, index = self._places[number]
+            stride = 2 if stage > 0 and index == 0 else 1
+            block = _Block(self.width * 2**stage, stride, self.bottleneck, name=names[number])
+            hidden = block(hidden, train and number >= self.cut.frozen(len(names)))
+            if stage < 3 and index == self.blocks[stage] - 1:
                 sow_summary(self, hidden, (0, 1))
+        if self.cut.part == "trunk":
+            return hidden.transpose(2, 0, 1, 3)
         self.sow(LAST_MAPS, "maps", hidden)
         return hidden.mean(axis=(0, 1), dtype=jnp.float32)
 

@@ -16,6 +16,7 @@ from ula_jax.pretrain import PRETRAINING
 
 _log = logging.getLogger(__name__)
 _LEAST_TAGS = 3
+_UNFROZEN = {"freeze_backbone": "false", "trained_blocks": "0"}
 _HOW_TO_GIVE_BIAS = "a full bias column in a table, or a bias array in an .npz"
 
 
@@ -26,7 +27,8 @@ def for_embeddings(settings: Settings) -> Settings:
     if settings.pretrain.method != "none" or not settings.finetune.freeze_backbone:
         raise UserError(
             "Embeddings have no backbone to pretrain or to fine-tune. Use --config=own, with "
-            "pretrain.method none and finetune.freeze_backbone true, or give images."
+            "pretrain.method none and finetune.freeze_backbone true, and without "
+            "finetune.trained_blocks. Or give images."
         )
     return dataclasses.replace(
         settings,
@@ -50,10 +52,10 @@ def check_settings(settings: Settings) -> None:
             f"{method.title} has to train a backbone on images. "
             "Give it images, and --config.finetune.freeze_backbone=false."
         )
-    if settings.finetune.start == "scratch" and settings.finetune.freeze_backbone:
+    if settings.finetune.start == "scratch" and (freezing := _freezing(settings)):
         raise UserError(
-            "finetune.start=scratch does not go with finetune.freeze_backbone, whose head needs "
-            "the pretrained features."
+            f"finetune.start=scratch does not go with finetune.{freezing}, which needs the "
+            "pretrained features."
         )
     if settings.plus.ignore and "plus" not in method.settings:
         raise UserError(f"--ignore is for the method ula_plus. {method.title} would not heed it.")
@@ -79,16 +81,22 @@ def check_weights(settings: Settings, has_weights: bool) -> None:
             f"The selection rule `{probing[0]}` needs a pretrained backbone, but pretrain.method "
             "is none and model.weights is empty. Give one of those, or another selection.rule."
         )
-    has_erm = any("early." in rule.reads for rule in rules.values()) or (
+    stops_early = any("early." in rule.reads for rule in rules.values())
+    has_erm = (stops_early and settings.finetune.start != "pretrained") or (
         settings.baseline.enabled and not method.baseline_stage
     )
-    if settings.finetune.freeze_backbone and (has_erm or not pretrains):
-        title = "ERM" if pretrains else method.title
+    if (freezing := _freezing(settings)) and (has_erm or not pretrains):
+        title, off = "ERM" if pretrains else method.title, _UNFROZEN[freezing]
         raise UserError(
-            f"{title} does not pretrain, so finetune.freeze_backbone would keep a random backbone. "
-            f"Give model.weights, set finetune.freeze_backbone=false, or run without {title} "
+            f"{title} does not pretrain, so finetune.{freezing} would keep a random backbone. "
+            f"Give model.weights, set finetune.{freezing}={off}, or run without {title} "
             "(see method and baseline.enabled)."
         )
+
+
+def _freezing(settings: Settings) -> str:
+    """The field that keeps the backbone, or its trunk, from training."""
+    return next((name for name in _UNFROZEN if getattr(settings.finetune, name)), "")
 
 
 def has_effect(settings: Settings, name: str) -> bool:
@@ -96,7 +104,12 @@ def has_effect(settings: Settings, name: str) -> bool:
     method, section = method_of(settings), name.partition(".")[0]
     if any(name.startswith(rule.reads) for rule in selection.rules_of(settings).values()):
         return True
-    if name.startswith(method.ignores):
+    idle: tuple[str, ...] = ("finetune.freeze_backbone",)
+    if not settings.finetune.trained_blocks:
+        idle = "finetune.cached_views", "finetune.cache_gb"
+    elif settings.finetune.caches_trunk:
+        idle += "plus.rotation", "plus.zoom", "plus.shift"
+    if name.startswith(method.ignores + idle):
         return False
     if section == "pretrain":
         is_on = settings.pretrain.method != "none" or name == "pretrain.method"

@@ -6,6 +6,7 @@ from typing import Any
 from ula_jax.config.identity import fields_of
 from ula_jax.config.parsing import changed
 from ula_jax.config.settings import Settings
+from ula_jax.features.trunk import TAIL_RATE
 from ula_jax.models.backbones import weights_source
 
 _OPEN = {
@@ -37,13 +38,14 @@ def resolved(settings: Settings, earlier: Mapping[str, Any], side: int | None = 
     """
     settings = filled(settings, earlier)
     model, is_frozen = settings.model, settings.finetune.freeze_backbone
-    # Training a transformer is too slow to be a default, and given weights are a ResNet-18's.
+    # Training a whole transformer is too slow to be a default, and given weights are a ResNet-18's.
     goes_by_side = (
         {"model.backbone", "model.weights"} <= set(open_fields(settings))
-        and settings.finetune.reuses_features
+        and (settings.finetune.reuses_features or settings.finetune.caches_trunk)
         and settings.pretrain.method == "none"
     )
-    rate = _HEAD_RATE if is_frozen else _BACKBONE_RATE
+    rate = TAIL_RATE if settings.finetune.trained_blocks else _BACKBONE_RATE
+    rate = _HEAD_RATE if is_frozen else rate
     choices: dict[str, Any] = {"finetune.learning_rate": rate, "baseline.learning_rate": rate}
     choices["selection.first_epoch"] = settings.finetune.epochs // 2 + 1
     if settings.data.name == "own" and model.backbone != "none":

@@ -182,6 +182,7 @@ def _tested(run: Run, trained: Trained, selected: Selected) -> dict[str, Any]:
             workers=settings.data.workers,
             training_groups=run.dataset.training_groups(),
             cached=caches_features(settings),
+            recipe=settings.finetune,
         )
 
     # A column that is ignored is a bias label by another name.

@@ -26,6 +26,7 @@ from ula_jax.data.types import Dataset, TrainingData
 from ula_jax.errors import DivergedError, UserError
 from ula_jax.methods import code_fingerprint, method_of
 from ula_jax.models.backbones import Backbone, computing_in, has_local_file, load_backbone
+from ula_jax.models.cut import cut
 from ula_jax.models.user_module import check_backbone
 from ula_jax.runs.folder import RunFolder
 from ula_jax.runs.ignoring import Ignored, ignored
@@ -149,6 +150,8 @@ def prepare(asked: Settings, earlier: Mapping[str, Any], dataset: Dataset | None
         backbone = backbone._replace(network=computing_in(backbone.network, precision))
         check_weights(settings, backbone.weights is not None)  # "auto" may have found none.
         check_backbone(backbone.network, dataset.training.view_shape())
+        if settings.finetune.trained_blocks:
+            cut(backbone.network, settings.finetune.trained_blocks)
         hashes = {"data": fingerprint(dataset), "model": backbone.fingerprint}
         hashes["method"] = code_fingerprint(settings)
     hosts.check_agreement({f"its {what}": value for what, value in hashes.items()})
@@ -184,8 +187,9 @@ def caches_features(settings: Settings) -> bool:
 
 
 def _to_feed(settings: Settings, data: TrainingData) -> tuple[TrainingData, str]:
-    """Images whose features are cached may never have to be read."""
-    if not (caches_features(settings) and settings.finetune.reuses_features):
+    """Images whose features or activations are cached may never have to be read."""
+    is_cached = settings.finetune.reuses_features or settings.finetune.caches_trunk
+    if not (is_cached and settings.pretrain.method == "none"):
         return data, settings.data.feed
     train, validation = (
         dataclasses.replace(each, images=cacheable(each.images))

@@ -68,7 +68,8 @@ class EpochRunner:
         names = objective.metric_names
         totals = replicate({name: np.array(start.totals.get(name, 0), "f4") for name in names})
         is_fused = stage.fused and not is_streamed(stage.examples)
-        feed = iter(()) if is_fused else batches(stage.examples, np.asarray(plan)[start.steps :])
+        rest = np.asarray(plan)[start.steps :]
+        feed = iter(()) if is_fused else batches(stage.examples, rest, epoch)
         for spell in self._pace.spells(start.steps, self.steps):
             if is_fused:
                 state, totals = _run_steps(

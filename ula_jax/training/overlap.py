@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice, pairwise
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,9 +13,7 @@ import numpy as np
 _AT_ONCE_ON_A_CPU = 2
 
 
-def overlapped(
-    compute: Callable[[jax.Array], jax.Array], batches: Iterator[jax.Array]
-) -> Iterator[np.ndarray]:
+def overlapped(compute: Callable[[Any], jax.Array], batches: Iterator[Any]) -> Iterator[np.ndarray]:
     """Each batch's result, in order. Later ones are under way while the caller uses one."""
     # Devices that exchange results have to start their programs in one order.
     if jax.default_backend() != "cpu" or jax.device_count() > 1:
@@ -22,7 +21,7 @@ def overlapped(
             yield np.asarray(result)
         return
 
-    def finish(batch: jax.Array) -> np.ndarray:
+    def finish(batch: Any) -> np.ndarray:
         return np.asarray(compute(batch))
 
     pending: deque[Future[np.ndarray]] = deque()

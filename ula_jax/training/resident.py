@@ -8,7 +8,7 @@ import numpy as np
 from ula_jax.data.images import LazyImages
 from ula_jax.data.types import AS_STORED, Examples, Framing, TrainingData
 from ula_jax.training import hosts
-from ula_jax.training.feed import Streamed, read_ahead
+from ula_jax.training.feed import Rows, Streamed, read_ahead
 from ula_jax.training.mesh import from_shares, own_share, replicate
 
 _RESIDENT_SHARE = 0.25  # Of an accelerator's memory.
@@ -47,7 +47,7 @@ def _resident_limit() -> float:
     return _RESIDENT_SHARE * memory if memory else _RESIDENT_BYTES_ON_CPU
 
 
-def _read_whole(source: Streamed) -> np.ndarray | jax.Array:
+def _read_whole(source: Streamed) -> Rows | jax.Array:
     """Each host decodes its share of the files, and the devices pass the rest around."""
     if not isinstance(source.images, LazyImages):
         return source.images

@@ -12,12 +12,14 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 from ula_jax.config.settings import NO_AUGMENTATION, AugmentSettings
 from ula_jax.data.augment.views import augment, central_view
 from ula_jax.data.types import AS_STORED, Framing
 from ula_jax.losses import logit_adjusted_loss
 from ula_jax.models import Classifier
+from ula_jax.models.cut import trained_names
 from ula_jax.models.forward import Weights, apply_frozen, apply_training, initialize
 from ula_jax.training.inference import accuracy
 from ula_jax.training.schedules import cosine
@@ -141,8 +143,9 @@ class AdjustedCrossEntropy(struct.PyTreeNode):
     ) -> SupervisedState:
         rate = cosine(state.steps_taken, self.total_steps, self.learning_rate, self.last_rate)
         rate = rate * rate_factor
+        trained, grads = (_trained(self.network, each) for each in (state.params, grads))
         # As in PyTorch, the decay of SGD and Adam passes through their moments, and AdamW's not.
-        decayed = optax.tree.add_scale(grads, self.weight_decay, state.params)
+        decayed = optax.tree.add_scale(grads, self.weight_decay, trained)
         if state.sgd is not None:
             count, velocity = state.sgd
             directions = optax.tree.add_scale(decayed, _SGD_MOMENTUM, velocity)
@@ -151,14 +154,23 @@ class AdjustedCrossEntropy(struct.PyTreeNode):
             given = decayed if self.coupled_decay else grads
             directions, adam = optax.scale_by_adam().update(given, state.adam)
             if not self.coupled_decay:
-                directions = optax.tree.add_scale(directions, self.weight_decay, state.params)
+                directions = optax.tree.add_scale(directions, self.weight_decay, trained)
             state = state._replace(adam=adam)
         directions = {
             **directions,
             "head": optax.tree.scale(self.head_rate_factor, directions["head"]),
         }
-        params = jax.tree.map(lambda param, step: param - rate * step, state.params, directions)
+        params = jax.tree.map(lambda param, step: param - rate * step, trained, directions)
+        if trained is not state.params:
+            params = unflatten_dict(flatten_dict(state.params) | flatten_dict(params))
         return state._replace(params=params)
+
+
+def _trained(network: Classifier, params: Params) -> Params:
+    """Without a frozen trunk's. The compiler then leaves out the work for their gradients."""
+    if not (names := set(trained_names(network.backbone))):
+        return params
+    return unflatten_dict({at: w for at, w in flatten_dict(params).items() if names & set(at)})
 
 
 def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
@@ -195,8 +207,8 @@ def initial_state(
     if backbone is not None:
         copied = jax.tree.map(jnp.copy, Weights(backbone, backbone_stats))
         weights = weights.with_part("backbone", copied)
-    params, stats = weights
+    (params, stats), trained = weights, _trained(network, weights.params)
     if optimizer == "sgd":
-        sgd = SGDState(jnp.zeros((), jnp.int32), optax.tree.zeros_like(params))
+        sgd = SGDState(jnp.zeros((), jnp.int32), optax.tree.zeros_like(trained))
         return SupervisedState(params, None, stats, sgd)
-    return SupervisedState(params, optax.scale_by_adam().init(params), stats)
+    return SupervisedState(params, optax.scale_by_adam().init(trained), stats)

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from ula_jax.methods.classifier import adjusted_finetuning
+from ula_jax.methods.classifier import adjusted_finetuning, class_balance
 from ula_jax.methods.method import Inputs, Proxy
 from ula_jax.methods.ula_plus.settings import form
 from ula_jax.methods.ula_plus.tempered import BiasValues, relabelled, tempered_finetuning
@@ -37,7 +37,10 @@ def _fine_tuning(inputs: Inputs) -> Stage:
     if inputs.settings.plus.correct != "never":
         inputs = relabelled(inputs, finding.noise)
     if not finding.strength:
-        return _from_head(adjusted_finetuning(inputs, None), finding.head)
+        is_balanced = finding.figures["head"]["kind"] == "class_balanced"
+        balance = is_balanced and inputs.settings.finetune.trained_blocks
+        stage = adjusted_finetuning(inputs, class_balance(inputs.data) if balance else None)
+        return _from_head(stage, finding.head)
     train, validation = np.split(finding.bias, [len(inputs.data.train.labels)])
     bias = BiasValues(train, validation, finding.log_prior.shape[1])
     return _from_head(tempered_finetuning(inputs, bias, finding), finding.head)

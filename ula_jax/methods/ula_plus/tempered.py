@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from ula_jax.data.augment.warp import Warp, apply_warps, sample_warps
+from ula_jax.features.trunk import are_activations
 from ula_jax.methods.classifier import Adjustment, adjusted_finetuning, varied
 from ula_jax.methods.method import Inputs
 from ula_jax.shortcuts.finding import Finding
@@ -57,7 +58,8 @@ def tempered_finetuning(
     log_prior = finding.log_prior if finding and not plus.power else strength * log_prior
     adjustment = Adjustment(*replicate([bias.train, bias.validation, log_prior]))
     stage = varied(adjusted_finetuning(inputs, adjustment, name), step)
-    if any(largest := Warp(plus.rotation, plus.zoom, plus.shift, plus.shift)):
+    largest = Warp(plus.rotation, plus.zoom, plus.shift, plus.shift)
+    if any(largest) and not are_activations(stage.examples.inputs):
         stage = varied(stage, lambda plain: Warped(plain, largest))
     sampling = replicate(weights) if plus.power else None
     return dataclasses.replace(stage, sampling=sampling, section="finetune")
