@@ -99,7 +99,7 @@ class ModelSettings:
     width: Width = 100
     depth: Annotated[int, between(1, 64)] = 3
     backbone: str = "mlp"
-    stem: Annotated[str, one_of("imagenet", "cifar", "mpi3d")] = "imagenet"
+    stem: Annotated[str, one_of("imagenet", "cifar", "mpi3d", "half")] = "imagenet"
     weights: str = ""
 
     @property

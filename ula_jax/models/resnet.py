@@ -24,11 +24,12 @@ class _Window(NamedTuple):
     padding: int
 
 
-# The first convolution and the max pool. The small stems' padding is the uLA authors'.
+# The first convolution and the max pool. The uLA authors pad the middle two so widely.
 STEMS = {
     "imagenet": (_Window(7, 2, 3), _Window(3, 2, 1)),
     "cifar": (_Window(3, 1, 2), None),
     "mpi3d": (_Window(3, 1, 3), _Window(2, 2, 0)),
+    "half": (_Window(3, 1, 1), _Window(2, 2, 0)),
 }
 
 
