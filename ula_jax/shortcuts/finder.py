@@ -15,7 +15,7 @@ from ula_jax.shortcuts.cue import Cue
 from ula_jax.shortcuts.examples import Examples
 from ula_jax.shortcuts.features import Features
 from ula_jax.shortcuts.finding import Finding, Kind, Reach
-from ula_jax.shortcuts.fit_head import Baselines, baselines_of, fit_head
+from ula_jax.shortcuts.fit_head import Baselines, Choice, baselines_of, fit_head
 from ula_jax.shortcuts.noise import Noise
 from ula_jax.shortcuts.propose import View, plain_proposal, propose, views_of, without
 from ula_jax.shortcuts.rules import LEAST_MEMBERS, RULES, Rules
@@ -113,52 +113,52 @@ def _find(
     if known.tags is not None:
         tagging = spread(views, known.tags, examples, rng, known.tags_are_guesses)
         cues = [shown := tagging.cue]
-    reach = _reach(features, views, examples, baselines)
-    # What the first layer can tell is a style or a source, which the subject shows as well.
-    has_background = [n for n in reach if reach[n].share >= rules.nearly_all] == ["background"]
-    if not (cues or has_background or wishes.ignores_background):
+    if not (cues or wishes.ignores_background):
         cues = [shown] * (wishes.correct not in ("auto", "never", 0))
     cues = [cue._replace(is_background=is_the_background(cue, features, examples)) for cue in cues]
 
     _log.info("Checking the labels, and fitting the final head")
-    fitted = fit_head(
+    choice = fit_head(
         features,
         examples,
         baselines,
         cues,
         last.points,
         rng,
-        of_subject=wishes.ignores_background or (has_background and not cues),
-        strength=_strength(wishes, cues),
+        of_subject=wishes.ignores_background,
         checks_labels=kind != "unlearnable",
     )
-    values, prior = adjustment_for([c.values for c in cues or [shown]], examples, fitted.trust)
-    is_plain = wishes.correct == "never"
+    is_named = bool(tagging) or wishes.ignores_background
+    if kind == "shortcut" and not (is_named or choice.earns_its_price):
+        kind, reason = "too_thin", "too_dear"
+    strength = _strength(wishes, is_named or kind == "shortcut", choice)
+    values, prior = adjustment_for([c.values for c in cues or [shown]], examples, choice.trust)
+    is_plain, (head, head_kind) = wishes.correct == "never", choice.head_at(strength)
     return Finding(
         kind=kind,
         reason=reason,
         bias=values,
-        log_prior=log_softmax(fitted.strength * bool(cues) * prior, axis=0).astype(np.float32),
-        strength=fitted.strength,
+        log_prior=log_softmax(strength * bool(cues) * prior, axis=0).astype(np.float32),
+        strength=strength,
         cues=[cue._replace(logits=_as_chances(cue.logits, labels)) for cue in cues],
         proxy_logits=_as_chances(shown.logits, labels),
-        head=baselines.plain if is_plain else fitted.head,
+        head=baselines.plain if is_plain else head,
         plain=baselines.plain,
         balanced=baselines.balanced,
-        trade_off=fitted.trade_off,
-        noise=fitted.noise,
+        trade_off=choice.trade_off(strength),
+        noise=choice.noise,
         counted=np.isin(
             np.arange(len(labels)), np.unique(copies * classes + labels, return_index=True)[1]
         ),
         units=units,
-        reach=reach,
+        reach=_reach(features, views, examples, baselines),
         figures={
             "proxy": {
                 "layer": shown.proxy and shown.proxy.view,
                 "layers": len(features.layers),
                 "support": max((each.grounds.evidence for each in candidates[:1]), default=0.0),
             },
-            "head": {"kind": "plain" if is_plain else fitted.kind, "strength": fitted.strength},
+            "head": {"kind": "plain" if is_plain else head_kind, "strength": strength},
             "baseline": {"penalty": baselines.penalty},
             "correct": wishes.correct,
             "copies": len(labels) - int(copies.max()) - 1,
@@ -175,9 +175,13 @@ def _cues(
     setting: Setting,
     rng: np.random.Generator,
 ) -> list[Cue]:
-    """The best candidate, if it may be a cue. A sure one is taken out, to look for another."""
+    """The best candidate, if it may be a cue. A sure one is taken out, to look for another.
+
+    What then remains loudest in the last features is the class itself, so they are left out.
+    """
     cues = [cue for cue in candidates[:1] if cue.grounds.standing in ("possible", "sure")]
-    while cues and cues[-1].grounds.standing == "sure" and len(cues) < examples.rules.most_cues:
+    views = [view for view in views if view.number != setting.last.number]
+    while views and _is_sure(cues) and len(cues) < examples.rules.most_cues:
         views = [without(view, cues[-1].values, examples) for view in views]
         known = [cue.values for cue in cues]
         setting = setting._replace(logits=blind_heads([known], examples, rng)[0][0], known=known)
@@ -189,6 +193,10 @@ def _cues(
     return cues
 
 
+def _is_sure(cues: Sequence[Cue]) -> bool:
+    return any(cue.grounds.standing == "sure" for cue in cues)
+
+
 def _is_new(cue: Cue, known: Sequence[Cue], examples: Examples) -> bool:
     """Whether it and each `known` one mostly fail in different examples."""
     ours = cue.guesses != examples.labels
@@ -196,13 +204,12 @@ def _is_new(cue: Cue, known: Sequence[Cue], examples: Examples) -> bool:
     return all(2 * np.sum(ours & each) < min(ours.sum(), each.sum()) for each in theirs)
 
 
-def _strength(wishes: Wishes, cues: Sequence[Cue]) -> float | None:
-    """None asks for the cheap part."""
+def _strength(wishes: Wishes, is_warranted: bool, choice: Choice) -> float:
     if wishes.correct != "auto":
         return float({"always": 1, "never": 0}.get(str(wishes.correct), wishes.correct))
-    if wishes.ignores_background or any(cue.grounds.standing == "sure" for cue in cues):
+    if is_warranted:
         return 1.0
-    return None if wishes.takes_cheap_part else 0.0
+    return choice.cheap_strength if wishes.takes_cheap_part else 0.0
 
 
 def _verdict(best: Sequence[Cue], examples: Examples, baselines: Baselines) -> tuple[Kind, str]:

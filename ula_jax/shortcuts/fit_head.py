@@ -28,15 +28,77 @@ class Baselines(NamedTuple):
     is_balanced: bool  # Whether that clearly pays.
 
 
-class Fitted(NamedTuple):
-    """`kind` names what most sets the head apart from plain training's."""
+class Choice(NamedTuple):
+    """The heads on offer: each mix from `start`, with no correction, to the `full` one.
 
-    head: Head
-    kind: str
-    strength: float
-    trade_off: list[Point]
+    Attributes:
+        examples: their weights are less their labels' doubt.
+        baselines: fitted with those weights.
+        noise: which labels look wrong.
+        cues: what the correction is for.
+        full: None if there is nothing to correct for.
+    """
+
+    examples: Examples
+    baselines: Baselines
     noise: Noise
-    trust: np.ndarray  # [N]: the examples' weights, less their labels' doubt.
+    cues: Sequence[Cue] = ()
+    full: Head | None = None
+
+    @property
+    def trust(self) -> np.ndarray:
+        return self.examples.weights
+
+    @property
+    def start(self) -> Head:
+        return self.baselines.balanced if self.baselines.is_balanced else self.baselines.plain
+
+    def head_at(self, strength: float) -> tuple[Head, str]:
+        """With a name for what most sets it apart from plain training's."""
+        if self.full and strength:
+            reads_parts = len(self.full.kernel) > len(self.start.kernel)
+            return mixed(self.start, self.full, strength), "subject" if reads_parts else "adjusted"
+        if self.baselines.is_balanced:
+            return self.start, "class_balanced"
+        return self.start, "cleaned" if self.noise.rate else "plain"
+
+    def trade_off(self, strength: float) -> list[Point]:
+        """At even steps, and then at that `strength`."""
+        strengths = [*np.linspace(0, 1, _SHOWN_STEPS + 1).tolist(), strength]
+        return [self._point(each) for each in strengths if self.full]
+
+    @property
+    def earns_its_price(self) -> bool:
+        """Whether the full correction gains much more against the cue than it loses with it."""
+        before, after = self._point(0), self._point(1)
+        gain = (after.contradicting or 0) - (before.contradicting or 0)
+        price = (before.explained or 0) - (after.explained or 0)
+        return gain > self.examples.rules.least_return * max(price, 0)
+
+    @property
+    def cheap_strength(self) -> float:
+        """The highest that costs little against class-balanced ERM, with a standard error added."""
+        examples, strength = self.examples, 0.0
+        before = np.float32(self.baselines.balanced.predictions == examples.labels)
+        for further in np.linspace(0, 1, _STEPS + 1)[1:].tolist() if self.full else ():
+            lost = before - (self.head_at(further)[0].predictions == examples.labels)
+            if sum(examples.mean_of(lost, examples.even)) > examples.rules.cheap_price:
+                break
+            strength = round(further, 2)
+        return strength
+
+    def _point(self, strength: float) -> Point:
+        (head, _), examples = self.head_at(strength), self.examples
+        hits, sides = head.predictions == examples.labels, [False, False]
+        if against := [speaks_against(cue.values, examples) for cue in self.cues]:
+            firmly = [cue.firm & each for cue, each in zip(self.cues, against, strict=True)]
+            sides = [~np.any(against, axis=0), np.any(firmly, axis=0)]
+        explained, contradicting = (
+            examples.mean_of(hits, examples.even * side)[0] if np.any(side) else None
+            for side in sides
+        )
+        accuracy = examples.accuracy_of(head.logits)[0]
+        return Point(round(strength, 2), accuracy, explained, contradicting)
 
 
 def fit_head(
@@ -48,40 +110,28 @@ def fit_head(
     rng: np.random.Generator,
     *,
     of_subject: bool,
-    strength: float | None,
     checks_labels: bool,
-) -> Fitted:
-    """A head that ignores the `cues`, at a `strength`. None takes as much as is cheap.
+) -> Choice:
+    """Heads that ignore the `cues` and, with `of_subject`, the background too.
 
-    With `of_subject`, it ignores the background too. `points` are the last features' components.
+    `points` are the last features' components.
     """
     values, found = [cue.values for cue in cues], Noise.none(examples.labels)
     if checks_labels:
         found = _wrong_labels(examples, baselines.balanced, values, points, rng)
     examples = examples._replace(weights=examples.weights * (1 - found.doubt))
-    if found.rate:
-        baselines = baselines_of(examples, rng)
-    start = baselines.balanced if baselines.is_balanced else baselines.plain
-    kind = "class_balanced" if baselines.is_balanced else "cleaned" if found.rate else "plain"
+    choice = Choice(examples, baselines_of(examples, rng) if found.rate else baselines, found, cues)
     if not (cues or of_subject):
-        return Fitted(start, kind, 0.0, [], found, examples.weights)
+        return choice
 
     if of_subject:
         # Adjusting for the background as well would correct twice.
         others = [cue.values for cue in cues if not cue.is_background]
         full = subject_head(features, examples, adjusting(others, examples, examples.weights), rng)
-        full = full.scaled(start.spread / (full.spread or 1))
     else:
         (full,) = heads_of(examples.task, [adjusting(values, examples, examples.weights)], rng)
-        full = _fairest(start, full.scaled(start.spread / (full.spread or 1)), cues, examples)
-    if strength is None:
-        strength = _cheap_strength(start, full, baselines.balanced, examples)
-    strengths = [*np.linspace(0, 1, _SHOWN_STEPS + 1).tolist(), strength]
-    trade_off = [_point(mixed(start, full, s), s, cues, examples) for s in strengths]
-    if not strength:
-        return Fitted(start, kind, 0.0, trade_off, found, examples.weights)
-    kind = "subject" if of_subject else "adjusted"
-    return Fitted(mixed(start, full, strength), kind, strength, trade_off, found, examples.weights)
+    full = full.scaled(choice.start.spread / (full.spread or 1))
+    return choice._replace(full=full if of_subject else _fairest(choice.start, full, cues, examples))
 
 
 def baselines_of(examples: Examples, rng: np.random.Generator) -> Baselines:
@@ -136,28 +186,6 @@ def _fairest(start: Head, corrected: Head, cues: Sequence[Cue], examples: Exampl
 
     shares = np.linspace(0, examples.rules.farthest_mix, _STEPS + 1).tolist()
     return mixed(start, corrected, max(shares, key=merit))
-
-
-def _cheap_strength(start: Head, full: Head, fair: Head, examples: Examples) -> float:
-    """The highest that costs little against a `fair` baseline, even at a standard error more."""
-    before, strength = np.float32(fair.predictions == examples.labels), 0.0
-    for further in np.linspace(0, 1, _STEPS + 1)[1:].tolist():
-        lost = before - (mixed(start, full, further).predictions == examples.labels)
-        if sum(examples.mean_of(lost, examples.even)) > examples.rules.cheap_price:
-            break
-        strength = round(further, 2)
-    return strength
-
-
-def _point(head: Head, strength: float, cues: Sequence[Cue], examples: Examples) -> Point:
-    hits, sides = head.predictions == examples.labels, [False, False]
-    if against := [speaks_against(cue.values, examples) for cue in cues]:
-        firmly = [cue.firm & each for cue, each in zip(cues, against, strict=True)]
-        sides = [~np.any(against, axis=0), np.any(firmly, axis=0)]
-    explained, contradicting = (
-        examples.mean_of(hits, examples.even * side)[0] if np.any(side) else None for side in sides
-    )
-    return Point(round(strength, 2), examples.accuracy_of(head.logits)[0], explained, contradicting)
 
 
 def _wrong_labels(

@@ -36,10 +36,10 @@ class Rules(NamedTuple):
     power: float = 0.2
     farthest_mix: float = 1.5
     softness: float = 0.2
+    least_return: float = 2.0
     cheap_price: float = 0.01
 
     # The background.
-    nearly_all: float = 0.9
     background_directions: int = 32
     subject_penalty: float = 2.0
     background_lead: float = 0.1
