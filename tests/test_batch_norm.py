@@ -9,19 +9,28 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests import support
+from tests.layouts.weights import random_weights
 from ula_jax import pipeline
 from ula_jax.config import settings_from
-from ula_jax.config.settings import AugmentSettings, FinetuneSettings, PretrainSettings
+from ula_jax.config.parsing import changed
+from ula_jax.config.settings import (
+    NO_AUGMENTATION,
+    AugmentSettings,
+    FinetuneSettings,
+    PretrainSettings,
+)
 from ula_jax.data.sources import load_dataset
 from ula_jax.features.extract import features_of
 from ula_jax.methods.classifier import classifier_stage
 from ula_jax.methods.method import Inputs
 from ula_jax.methods.ula import proxy_logits
+from ula_jax.models import ResNet
 from ula_jax.models.forward import Weights
 from ula_jax.models.normalization import batch_norm
 from ula_jax.pretrain import PRETRAINING
 from ula_jax.training.epoch import EpochRunner
 from ula_jax.training.resident import ResidentData, Split
+from ula_jax.training.statistics import with_statistics_of
 
 KEY = jax.random.key(0)
 IMAGES = np.random.default_rng(0).integers(256, size=(12, 4, 4, 3), dtype=np.uint8)
@@ -98,8 +107,8 @@ def test_finetuning_can_keep_the_pretrained_statistics():
     )
 
 
-@pytest.mark.parametrize("views", [AugmentSettings(), FinetuneSettings.augment])
-def test_the_proxy_is_frozen_with_or_without_augmentation(views):
+def proxy_of(network, weights, fields, views=NO_AUGMENTATION):
+    """The proxy's logits for the training set, and its head."""
     heads = []
 
     def train(stage):
@@ -109,16 +118,44 @@ def test_the_proxy_is_frozen_with_or_without_augmentation(views):
         return state
 
     def layers():
-        return features_of(
-            Normalized(), weights, [split.inputs for split in DATA[:2]], DATA.framing
-        )
+        return features_of(network, weights, [split.inputs for split in DATA[:2]], DATA.framing)
 
-    weights = Weights(PARAMS, STATS)
     finetune = FinetuneSettings(batch_size=5, augment=views)
-    settings = dataclasses.replace(settings_from({}), finetune=finetune)
-    logits, _ = proxy_logits(Inputs(settings, DATA, Normalized(), weights, train, layers, None))
-    features = with_running_statistics(PARAMS, STATS, IMAGES / 255)
-    assert_allclose(logits, features @ heads[0]["kernel"] + heads[0]["bias"], atol=1e-5)
+    settings = changed(dataclasses.replace(settings_from({}), finetune=finetune), fields)
+    logits, _ = proxy_logits(Inputs(settings, DATA, network, weights, train, layers, None))
+    return logits, heads[0]
+
+
+@pytest.mark.parametrize("adapts", [False, True])
+@pytest.mark.parametrize("views", [AugmentSettings(), FinetuneSettings.augment])
+def test_the_proxy_is_frozen_with_the_pretrained_or_the_adapted_statistics(views, adapts):
+    weights = Weights(PARAMS, STATS)
+    logits, head = proxy_of(Normalized(), weights, {"probe.adapt_statistics": adapts}, views)
+    if adapts:
+        weights = with_statistics_of(Normalized(), weights, SPLIT.inputs, DATA.framing)
+    features = with_running_statistics(PARAMS, weights.stats, IMAGES / 255)
+    assert_allclose(logits, features @ head["kernel"] + head["bias"], atol=1e-5)
+
+
+def test_adapted_statistics_are_those_of_the_images():
+    adapted = with_statistics_of(Normalized(), Weights(PARAMS, STATS), SPLIT.inputs, DATA.framing)
+    hidden = before_norm(PARAMS, IMAGES / 255)
+    # Batches are samples, and a little of the old statistics remains.
+    assert_allclose(adapted.stats["bn"]["mean"], hidden.mean(axis=0), atol=0.15)
+    assert_allclose(adapted.stats["bn"]["var"], hidden.var(axis=0), atol=0.25)
+
+
+@pytest.mark.slow
+def test_an_adapted_proxy_does_not_read_the_trunk_that_finetuning_caches(tmp_path, monkeypatch):
+    monkeypatch.setenv("ULA_CACHE_DIR", str(tmp_path))
+    network = ResNet((1, 1), False, 4, "half")
+    weights, fields = random_weights(network), {"probe.adapt_statistics": True}
+    whole, beside_a_trunk = (
+        proxy_of(network, weights, fields | {"finetune.trained_blocks": blocks})[0]
+        for blocks in (0, 1)
+    )
+    np.testing.assert_array_equal(beside_a_trunk, whole)
+    assert not list(tmp_path.glob("trunk-*"))
 
 
 def test_validation_and_test_use_the_selected_epochs_running_statistics(data_root, tmp_path):

@@ -164,6 +164,7 @@ class ProbeSettings:
     epochs: Epochs = 10
     learning_rate: Positive = 1e-4
     augment: bool = True
+    adapt_statistics: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,15 @@
 """uLA, exactly as in the paper: a linear probe learns the shortcut, and stands in for the bias."""
 
 import dataclasses
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ula_jax.config.parsing import changed
 from ula_jax.config.settings import NO_AUGMENTATION, Settings
+from ula_jax.features.extract import features_of
 from ula_jax.groups import soft_confusion
 from ula_jax.losses import log_conditional
 from ula_jax.methods.classifier import (
@@ -21,6 +24,7 @@ from ula_jax.models.forward import Weights
 from ula_jax.training.inference import outputs
 from ula_jax.training.mesh import replicate
 from ula_jax.training.stage import Stage
+from ula_jax.training.statistics import with_statistics_of
 
 
 def final_stage(inputs: Inputs) -> Stage:
@@ -36,6 +40,8 @@ def final_stage(inputs: Inputs) -> Stage:
 def proxy_logits(inputs: Inputs) -> tuple[jax.Array, jax.Array]:
     """Fits the probe on the frozen backbone. Returns its training and validation logits."""
     settings = inputs.settings
+    if settings.probe.adapt_statistics and inputs.pretrained.stats:
+        inputs = _with_adapted_statistics(inputs)
     # The probe shares fine-tuning's optimiser, batch size and weight decay.
     recipe = dataclasses.replace(
         settings.finetune,
@@ -57,6 +63,16 @@ def proxy_logits(inputs: Inputs) -> tuple[jax.Array, jax.Array]:
         for split in (data.train, data.validation)
     )
     return train, validation
+
+
+def _with_adapted_statistics(inputs: Inputs) -> Inputs:
+    """The authors' probe runs batch norm in training mode. Fixed statistics can be cached."""
+    network, data = inputs.backbone, inputs.data
+    weights = with_statistics_of(network, inputs.pretrained, data.train.inputs, data.framing)
+    splits = [data.train.inputs, data.validation.inputs]
+    views = partial(features_of, network, weights, splits, data.framing)
+    uncut = changed(inputs.settings, {"finetune.trained_blocks": 0})  # Its trunk differs too.
+    return dataclasses.replace(inputs, settings=uncut, pretrained=weights, views=views)
 
 
 def proxy(inputs: Inputs) -> Proxy:
