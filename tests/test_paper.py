@@ -10,7 +10,7 @@ from PIL import Image
 from experiments.common import RESULTS, recorded
 from experiments.natural import naming
 from experiments.natural.tables import tables
-from experiments.paper import bench, comparisons, defaults
+from experiments.paper import bench, comparisons
 from experiments.paper.__main__ import main
 from experiments.paper.plus import with_wrong_labels
 from experiments.paper.validation import correlation
@@ -198,17 +198,3 @@ def test_the_recorded_runs_give_the_recorded_defaults(tmp_path, monkeypatch, dat
     main(["defaults", f"--data={data}", f"--workdir={tmp_path}"])
     name = f"defaults_{data}_small.md"
     assert (tmp_path / name).read_bytes() == (RECORDED / name).read_bytes()
-
-
-def test_new_defaults_are_measured_with_todays_recipe(tmp_path, monkeypatch):
-    def run(config, *_, **__):
-        ran.append((config.method, config.plus.recipe))
-        rule = {"ula_plus": "own", "ula": "cells", "erm": "accuracy"}[config.method]
-        return {rule: {"balanced": 0.5, "iid": 0.9}}
-
-    ran = []
-    monkeypatch.setattr(bench.pipeline, "run", run)
-    monkeypatch.setattr(bench, "by_rule", dict)
-    table = defaults.defaults(bench.Bench("ccifar10", "small", [0], None, tmp_path, tmp_path))
-    assert ran == [("ula_plus", 0), ("ula", 0), ("erm", 0)]
-    assert "| uLA+ | cross-validation | none | 50.0 |" in table

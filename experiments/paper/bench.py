@@ -98,9 +98,6 @@ class Bench:
             if not any(self._attempt(path, job) for job in missing):
                 time.sleep(2)
 
-    def has_recorded(self, name: str, jobs: Sequence[Job]) -> bool:
-        return all(self._recorded(self.path(name, ".jsonl"), job) for job in jobs)
-
     def check_overrides(self, variants: Sequence[Mapping[str, Any]]) -> None:
         """An override of what tells the `variants` apart would put results under wrong headings."""
         for name in self.overrides:

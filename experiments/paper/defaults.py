@@ -34,10 +34,9 @@ class Line(NamedTuple):
 
 
 def defaults(bench: Bench) -> str:
-    others = [{"method": method} for method in _METHODS[bench.data]]
     bench.check_overrides(list(_COLUMNS[bench.data].values()))  # Before any run.
-    first = _plus_on_features(bench) if bench.data == "ccifar10" else _plus_on_digits(bench)
-    lines = [first, *(_measured(bench, fields) for fields in others)]
+    lines = [] if bench.data == "ccifar10" else [_plus_on_digits(bench)]
+    lines += [_measured(bench, {"method": method}) for method in _METHODS[bench.data]]
     return "\n\n".join(
         f"{caption}, %:\n\n{_table(bench, lines, figure)}" for figure, caption in _FIGURES.items()
     )
@@ -48,15 +47,6 @@ def _plus_on_digits(bench: Bench) -> Line:
     columns = RATIOS if bench.data == "cmnist" else plus.SYSTEMATIC
     runs = plus.runs_of(dataclasses.replace(bench, data="cmnist"), {"": {}}, columns)
     return Line(title("ula_plus"), "ula_plus", "clusters", list(runs.values()))
-
-
-def _plus_on_features(bench: Bench) -> Line:
-    """Today's recipe, unless the results already hold every run of the earlier one."""
-    today = {"method": "ula_plus"}
-    earlier = {**today, "plus.recipe": 1}
-    if bench.has_recorded(_NAME, _jobs(bench, earlier)):
-        return _measured(bench, earlier)._replace(title=f"{title('ula_plus')}, earlier recipe")
-    return _measured(bench, today)
 
 
 def _jobs(bench: Bench, fields: Fields) -> list[Job]:
@@ -82,7 +72,7 @@ def _table(bench: Bench, lines: Sequence[Line], figure: str) -> str:
         theirs = published.get((line.method, line.rule), [None] * len(line.runs))
         return [
             line.title,
-            RULES[line.rule].title if line.rule in RULES else "cross-validation",
+            RULES[line.rule].title,
             bias_labels(line.method, line.rule),
             *(cell(runs, line.rule, figure, t) for runs, t in zip(line.runs, theirs, strict=True)),
         ]
