@@ -198,3 +198,15 @@ def test_the_recorded_runs_give_the_recorded_defaults(tmp_path, monkeypatch, dat
     main(["defaults", f"--data={data}", f"--workdir={tmp_path}"])
     name = f"defaults_{data}_small.md"
     assert (tmp_path / name).read_bytes() == (RECORDED / name).read_bytes()
+
+
+@pytest.mark.parametrize(("data", "trials"), [("waterbirds", 128), ("celeba", 64)])
+def test_a_benchmark_at_the_papers_scale_searches_as_long_as_the_paper(
+    tmp_path, monkeypatch, data, trials
+):
+    def sweep(config, folder, count, **_):
+        raise SystemExit(count)
+
+    monkeypatch.setattr(bench, "sweep", sweep)
+    with pytest.raises(SystemExit, match=f"^{trials}$"):
+        main(["benchmark", f"--data={data}", "--scale=paper", f"--workdir={tmp_path}"])
