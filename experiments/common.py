@@ -51,16 +51,6 @@ def recorded(path: Path) -> list[dict[str, Any]]:
     return list(map(json.loads, path.read_text().splitlines()[1:])) if path.exists() else []
 
 
-def run_summary(results: Mapping[str, Any]) -> dict[str, Any]:
-    """The figures that tables need, from a run's results."""
-    return {
-        "balanced": round(results["test"]["group_balanced_accuracy"], 4),
-        "worst": round(results["test"]["worst_group_accuracy"], 4),
-        "epoch": results["selection"]["epoch"],
-        "score": round(results["selection"]["score"], 4),
-    }
-
-
 def percent_and_spread(fractions: Sequence[float]) -> str:
     """The mean, and the sample standard deviation if there are several."""
     mean = f"{100 * statistics.mean(fractions):.1f}"
