@@ -11,7 +11,8 @@ from ula_jax.config.settings import Settings
 from ula_jax.data.types import BiasLabels
 from ula_jax.models.forward import Weights
 from ula_jax.shortcuts.features import Features
-from ula_jax.shortcuts.finding import Finding, Head
+from ula_jax.shortcuts.finding import Finding
+from ula_jax.shortcuts.heads import Head
 from ula_jax.shortcuts.noise import Noise
 from ula_jax.training.loop import Outcome
 from ula_jax.training.mesh import replicate

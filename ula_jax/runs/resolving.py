@@ -15,10 +15,8 @@ _OPEN = {
     "data.largest_side": 0,
     "finetune.learning_rate": 0,
     "baseline.learning_rate": 0,
-    "plus.recipe": 0,
     "selection.first_epoch": 0,
 }
-_NEWEST_RECIPE = 2
 _HEAD_RATE, _BACKBONE_RATE = 1e-3, 2e-5
 _USUAL_SIDE = 224
 # DINOv2 is the better backbone for photographs, and at this side costs under thrice a ResNet-18.
@@ -50,7 +48,7 @@ def resolved(settings: Settings, earlier: Mapping[str, Any], side: int | None = 
     choices["selection.first_epoch"] = settings.finetune.epochs // 2 + 1
     if settings.data.name == "own" and model.backbone != "none":
         choices["data.largest_side"] = _PHOTOGRAPH_SIDE if goes_by_side else _USUAL_SIDE
-    settings = filled(settings, choices | {"plus.recipe": _NEWEST_RECIPE})
+    settings = filled(settings, choices)
     if goes_by_side and side is None:
         return settings
     is_large = goes_by_side and (side or 0) >= _PHOTOGRAPH_SIDE

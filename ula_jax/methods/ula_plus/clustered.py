@@ -46,8 +46,6 @@ def _probe(inputs: Inputs) -> Proxy:
 
 
 def _proxy(inputs: Inputs) -> Proxy:
-    if inputs.settings.plus.recipe == 1:
-        return inputs.once(_probe)
     return inputs.once(_probe)._replace(noise=wrong_labels(inputs, inputs.once(clusters)))
 
 

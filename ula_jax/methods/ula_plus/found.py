@@ -8,7 +8,8 @@ from ula_jax.methods.classifier import adjusted_finetuning, class_balance
 from ula_jax.methods.method import Inputs, Proxy
 from ula_jax.methods.ula_plus.settings import form
 from ula_jax.methods.ula_plus.tempered import BiasValues, relabelled, tempered_finetuning
-from ula_jax.shortcuts.finding import Finding, Head
+from ula_jax.shortcuts.finding import Finding
+from ula_jax.shortcuts.heads import Head
 from ula_jax.training.stage import Stage
 
 

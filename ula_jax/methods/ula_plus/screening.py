@@ -14,7 +14,8 @@ from ula_jax.methods.method import Inputs
 from ula_jax.methods.ula_plus.tempered import BiasValues, tempered_finetuning
 from ula_jax.models import Classifier
 from ula_jax.shortcuts.evidence import cell_counts, log_shares
-from ula_jax.shortcuts.noise import LEAST_RATE, Noise, estimate
+from ula_jax.shortcuts.noise import Noise, estimate
+from ula_jax.shortcuts.rules import RULES
 from ula_jax.training import hosts
 from ula_jax.training.inference import outputs
 from ula_jax.training.mesh import replicate
@@ -78,20 +79,21 @@ def wrong_labels(inputs: Inputs, bias: BiasValues) -> Noise:
                 for s in splits
             ]
         )
-        given = logits, log_prior.T[values[-len(logits) :]], labels[-len(logits) :]
+        offsets, own = log_prior.T[values[-len(logits) :]], labels[-len(logits) :]
 
         def as_arrays() -> Noise:
-            found = estimate(*given, np.ones(len(logits)), gain)
+            fitted = estimate([logits], offsets, own, np.ones(len(logits)))
+            found = fitted.noise if not gain or fitted.gain() >= gain else Noise.none(own)
             return found._replace(rate=np.float32(found.rate))  # type: ignore[arg-type]
 
-        like = Noise.none(given[2])._replace(rate=np.float32(0))  # type: ignore[arg-type]
+        like = Noise.none(own)._replace(rate=np.float32(0))  # type: ignore[arg-type]
         found = hosts.arrays_from_first(as_arrays, like)
         return found._replace(rate=float(found.rate))
 
     as_labelled = log_shares(counts + 1)
     screening = tempered_finetuning(_shortened(inputs, _SCREENING_SHARE), bias, name="screen")
     rate = _UNDERCOUNT * estimated(screening, as_labelled, [data.validation], _LEAST_GAIN).rate
-    if rate < LEAST_RATE:
+    if rate < RULES.least_rate:
         return Noise.none(labels)
 
     _log.info("Some labels look wrong. Training once more, to find them")

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
 
-from ula_jax.config.settings import Fraction, Settings, between, one_of
+from ula_jax.config.settings import Fraction, Legal, Settings, between, one_of
 from ula_jax.errors import UserError
 from ula_jax.methods.method import Method
-from ula_jax.shortcuts.finder import CORRECTIONS
+from ula_jax.shortcuts.arrays import CORRECTIONS, correction_in
 
 
 @dataclass(frozen=True)
@@ -18,10 +18,9 @@ class PlusSettings:
     rotation: Annotated[float, between(0, 180)] = 12.0
     zoom: Annotated[float, between(0, 0.5)] = 0.12
     shift: Annotated[float, between(0, 0.5)] = 0.07
-    correct: Annotated[str, one_of(*CORRECTIONS)] = "auto"
+    correct: Annotated[str, Legal(lambda text: correction_in(text) is not None, CORRECTIONS)] = "auto"
     use_tags: bool = False
     ignore: str = ""
-    recipe: Annotated[int, between(0, 2)] = 0
 
     @property
     def overrules_the_finder(self) -> bool:
@@ -33,10 +32,6 @@ def check_shared(settings: Settings) -> None:
         raise UserError(
             "finetune.start=scratch does not go with ula_plus, whose heads need the pretrained "
             "features."
-        )
-    if settings.plus.recipe == 1 and settings.plus.overrules_the_finder:
-        raise UserError(
-            "plus.recipe=1 has no --correct, --use-tags or --ignore. Leave one side out."
         )
     asked = {"--use-tags": settings.plus.use_tags, "--ignore": settings.plus.ignore}
     if all(asked.values()):

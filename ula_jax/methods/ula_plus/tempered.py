@@ -12,7 +12,8 @@ from ula_jax.features.trunk import are_activations
 from ula_jax.methods.classifier import Adjustment, adjusted_finetuning, varied
 from ula_jax.methods.method import Inputs
 from ula_jax.shortcuts.finding import Finding
-from ula_jax.shortcuts.noise import LEAST_RATE, Noise
+from ula_jax.shortcuts.noise import Noise
+from ula_jax.shortcuts.rules import RULES
 from ula_jax.training.mesh import replicate
 from ula_jax.training.stage import Metrics, Objective, Stage
 from ula_jax.training.supervised import SupervisedBatch, SupervisedState, Variation
@@ -67,7 +68,7 @@ def tempered_finetuning(
 
 def relabelled(inputs: Inputs, noise: Noise | None) -> Inputs:
     """With the likelier class in place of each label, unless hardly any is wrong."""
-    if noise is None or noise.rate < LEAST_RATE:
+    if noise is None or noise.rate < RULES.least_rate:
         return inputs
     data = inputs.data
     train, validation = replicate(np.split(noise.likelier, [len(data.train.labels)]))

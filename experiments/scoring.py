@@ -1,0 +1,91 @@
+"""What the benchmarks of the finder share: one run on one draw, and a list of runs that resumes."""
+
+import json
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import filelock
+import numpy as np
+
+from experiments.common import machine
+from experiments.natural.sets import spoilt
+from experiments.ordinary.case import Case
+from ula_jax.config.identity import short_hash
+from ula_jax.shortcuts.finder import Known, Wishes, find
+from ula_jax.shortcuts.heads import Head
+from ula_jax.shortcuts.rules import RULES, Rules
+from ula_jax.training.hardware import keep_compiled_programs, keep_freed_memory
+
+Row = dict[str, Any]
+Job = TypeVar("Job", bound=NamedTuple)
+
+
+def scores(head: Head, case: Case) -> dict[str, float]:
+    """On the test rows: the worst group, and all groups counting equally."""
+    inputs = case.features.take(case.test).for_head(len(head.kernel))
+    hits = (inputs @ head.kernel + head.bias).argmax(axis=1) == case.labels[case.test]
+    groups = np.unique(case.groups[case.test], return_inverse=True)[1]
+    each = np.bincount(groups, hits) / np.bincount(groups)
+    return {"worst": round(float(each.min()), 4), "balanced": round(float(each.mean()), 4)}
+
+
+def measured(
+    case: Case,
+    seed: int,
+    wrong: float = 0.0,
+    wishes: Wishes = Wishes(),  # noqa: B008
+    rules: Rules = RULES,
+) -> Row:
+    """The finder gets the training rows' features, and their labels with that share `wrong`."""
+    true = case.labels[case.train].astype(np.int32)
+    labels = spoilt(true, wrong, np.random.default_rng(seed)).astype(np.int32)
+    features, began = case.features.take(case.train), time.perf_counter()
+    found = find(features, labels, int(case.labels.max()) + 1, seed, Known(), wishes, rules)
+    seconds = time.perf_counter() - began
+    flagged, is_wrong = found.noise.likelier != labels, labels != true
+    rare = ~is_wrong & (False if case.rare is None else case.rare[case.train])
+    return {
+        "examples": len(labels),
+        "smallest_class": int(np.bincount(labels).min()),
+        "verdict": found.kind,
+        "reason": found.reason,
+        "strength": found.strength,
+        "cues": len(found.cues),
+        "erm": scores(found.plain, case),
+        "balanced": scores(found.balanced, case),
+        "ours": scores(found.head, case),
+        "labels": [int(np.sum(each)) for each in (is_wrong, flagged, flagged & is_wrong)],
+        "rare": [int(rare.sum()), int(np.sum(rare & flagged))],
+        "seconds": round(seconds, 1),
+    }
+
+
+def recorded_rows(out: Path) -> list[Row]:
+    return list(map(json.loads, out.read_text().splitlines())) if out.exists() else []
+
+
+def complete(jobs: Iterable[Job], measure: Callable[[Job], Row], out: Path, work: Path) -> None:
+    """Adds a row to `out` for each job that it lacks. Processes with one `work` folder share."""
+    keep_compiled_programs()
+    keep_freed_memory()
+    (locks := work / "locks").mkdir(parents=True, exist_ok=True)
+    for job in jobs:
+        try:
+            with filelock.FileLock(locks / short_hash(job)).acquire(blocking=False):
+                if not any(row.items() >= job._asdict().items() for row in recorded_rows(out)):
+                    row = job._asdict() | measure(job)
+                    with out.open("a") as file:
+                        file.write(json.dumps(row | {"processor": machine()["processor"]}) + "\n")
+                    print(row, flush=True)
+        except filelock.Timeout:
+            continue
+
+
+def where(rows: Iterable[Row], **values: Any) -> list[Row]:
+    return [row for row in rows if row.items() >= values.items()]
+
+
+def points(runs: Iterable[Row], model: str, figure: str) -> np.ndarray:
+    return 100 * np.array([run[model][figure] for run in runs])
