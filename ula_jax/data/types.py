@@ -107,12 +107,14 @@ class About(NamedTuple):
         home: the folder that the paths start from, or the array's file.
         identities: [N] hashes, which are equal for identical examples.
         properties: those of the images, and then the table's other columns.
+        sketches: [N, ...] uint8 thumbnails, by which copies are found. Embeddings have none.
     """
 
     names: Sequence[str]
     home: Path
     identities: np.ndarray
     properties: Sequence[Property]
+    sketches: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

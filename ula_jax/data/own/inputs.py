@@ -75,6 +75,7 @@ class Checked:
             listing.inputs if isinstance(listing.inputs, Path) else Path(listing.origin),
             self.facts["identity"][rows],
             [each.take(rows) for each in self._properties],
+            self.facts["sketch"][rows] if isinstance(listing.inputs, Path) else None,
         )
 
     @cached_property

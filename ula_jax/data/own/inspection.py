@@ -23,6 +23,7 @@ from ula_jax.data.formats import UNREADABLE, fault_in_words
 from ula_jax.data.pixels import DECODING_VERSION, Opened, Target, opened
 from ula_jax.data.properties import MEASURES, measure
 from ula_jax.data.row_cache import RowCache, row_cache
+from ula_jax.data.sketches import SKETCH_SHAPE, sketch
 from ula_jax.wording import counted
 
 # `identity` hashes the pixels, so that it matches a copy with other metadata or another format.
@@ -34,10 +35,11 @@ FACTS = np.dtype(
         ("is_black", "?"),
         ("is_mended", "?"),
         ("measures", MEASURES),
+        ("sketch", "u1", SKETCH_SHAPE),
     ]
 )
 Outcome = bytes | str  # A record of `FACTS`, or the fault in words.
-_FACTS_VERSION = 1  # Raise it with any change to what a record holds.
+_FACTS_VERSION = 2  # Raise it with any change to what a record holds.
 _CHUNK, _WRITTEN_AT_ONCE, _MANY_IMAGES = 16, 512, 1000
 _NEARLY_BLACK = 16  # What white comes to if 12 bits are stored in a 16-bit file.
 _LEAST_SAVING = 4  # A file is shelved if it is this many times as large as its pixels.
@@ -133,5 +135,5 @@ def _record(content: bytes, source: Opened) -> bytes:
     pixels.update(image.tobytes())
     measures = measure(source)
     is_black = measures[0] <= _NEARLY_BLACK and np.max(image.getextrema()) <= _NEARLY_BLACK  # type: ignore[operator]
-    facts = content, pixels.digest()[:16], side, is_black, source.is_mended, measures
+    facts = content, pixels.digest()[:16], side, is_black, source.is_mended, measures, sketch(image)
     return np.array(facts, FACTS).tobytes()
