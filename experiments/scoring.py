@@ -8,17 +8,23 @@ from typing import Any, NamedTuple, TypeVar
 
 import filelock
 import numpy as np
+from scipy.special import softmax
 
-from experiments.common import machine
+from experiments.common import machine, percent_and_spread
 from experiments.natural.sets import spoilt
 from experiments.ordinary.case import Case
 from ula_jax.config.identity import short_hash
+from ula_jax.metrics import calibration_error
+from ula_jax.shortcuts.calibration import calibration_for
+from ula_jax.shortcuts.features import Features
 from ula_jax.shortcuts.finder import Known, Wishes, find
+from ula_jax.shortcuts.finding import Finding
 from ula_jax.shortcuts.heads import Head
 from ula_jax.shortcuts.rules import RULES, Rules
 from ula_jax.training.hardware import keep_compiled_programs, keep_freed_memory
 
 Row = dict[str, Any]
+MODELS = {"erm": "ERM", "balanced": "class-balanced ERM", "ours": "uLA+"}
 Job = TypeVar("Job", bound=NamedTuple)
 
 
@@ -56,10 +62,29 @@ def measured(
         "erm": scores(found.plain, case),
         "balanced": scores(found.balanced, case),
         "ours": scores(found.head, case),
+        "calibration_error": _calibration_error(found, labels, case),
         "labels": [int(np.sum(each)) for each in (is_wrong, flagged, flagged & is_wrong)],
         "rare": [int(rare.sum()), int(np.sum(rare & flagged))],
         "seconds": round(seconds, 1),
     }
+
+
+def _calibration_error(found: Finding, labels: np.ndarray, case: Case) -> float:
+    """On the test rows, weighted to the mix of classes that the probabilities are stated for."""
+    (scale, shifts), head = calibration_for(found.head.logits, labels, found.weights), found.head
+    logits = case.features.take(case.test).for_head(len(head.kernel)) @ head.kernel + head.bias
+    true = case.labels[case.test]
+    mix = np.bincount(labels, minlength=len(shifts))[true] / np.bincount(true)[true]
+    chances = softmax(scale * logits + shifts, axis=1)
+    return round(float(calibration_error(chances, true, mix[None])[0]), 4)
+
+
+def with_true_groups(case: Case, seed: int) -> dict[str, float]:
+    """What the same head reaches when it is told each training example's cue."""
+    classes, rows = int(case.labels.max()) + 1, case.train
+    known = Known(tags=case.groups[rows] % ((case.groups.max() + 1) // classes))
+    last = Features([case.features.last[rows]])
+    return scores(find(last, case.labels[rows].astype(np.int32), classes, seed, known).head, case)
 
 
 def recorded_rows(out: Path) -> list[Row]:
@@ -89,3 +114,21 @@ def where(rows: Iterable[Row], **values: Any) -> list[Row]:
 
 def points(runs: Iterable[Row], model: str, figure: str) -> np.ndarray:
     return 100 * np.array([run[model][figure] for run in runs])
+
+
+def grouped(rows: Iterable[Row], *keys: str) -> list[tuple[tuple[Any, ...], list[Row]]]:
+    groups: dict[tuple[Any, ...], list[Row]] = {}
+    for row in rows:
+        groups.setdefault(tuple(row[key] for key in keys), []).append(row)
+    return list(groups.items())
+
+
+def spread(runs: Iterable[Row], model: str, figure: str) -> str:
+    figures = [run[model][figure] for run in runs if model in run]
+    return percent_and_spread(figures) if figures else ""
+
+
+def thrown_away(runs: Iterable[Row]) -> str:
+    """The share of the rightly labelled rare examples that were taken for wrong labels."""
+    count, flagged = np.sum([run["rare"] for run in runs], axis=0)
+    return f"{flagged / count:.1%}" if count else ""

@@ -8,7 +8,13 @@ from tests.support import REPOSITORY
 
 PAGES = [
     path
-    for pattern in ("README.md", "CHANGELOG.md", "docs/*.md", "experiments/README.md")
+    for pattern in (
+        "README.md",
+        "CHANGELOG.md",
+        "docs/*.md",
+        "experiments/README.md",
+        "experiments/results/*.md",
+    )
     for path in sorted(REPOSITORY.glob(pattern))
 ]
 

@@ -1,13 +1,21 @@
 """`ula_plus` from arrays to a verdict and a model, where the truth is known."""
 
 import csv
+import errno
+import io
+import json
 import os
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
+import onnxruntime
+import pandas as pd
 import pytest
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
 
 import ula_jax
 from tests import support
@@ -48,7 +56,7 @@ def test_a_shortcut_is_found_and_ignored(biased_run):
     results = support.results(biased_run)
     assert results["verdict"]["kind"] == "shortcut"
     # By the class's own feature alone, every group would have 84%.
-    assert results["test"]["worst_group_accuracy"] > 0.7
+    assert results["test"]["worst_group_accuracy"] > 0.72
     assert results["baseline"]["test"]["worst_group_accuracy"] < 0.45
 
 
@@ -154,7 +162,7 @@ def test_missing_data_is_a_mistake_even_for_a_finished_run(biased_run, refusal, 
 def test_out_replaces_only_its_own_kind_of_file(biased_run, tmp_path, refusal, command, other):
     for name in ("a.npz", "b.npz"):
         np.savez(tmp_path / name, **planted())
-    (tmp_path / "labels.csv").write_text("path,prediction,confidence,checked\n")
+    (tmp_path / "labels.csv").write_text("path,prediction,confidence\n0,1,0.9\n")
     arguments = [str(biased_run), str(tmp_path / "a.npz")]
     assert main([other, *arguments, f"--out={tmp_path / 'other'}"]) == 0
     before = support.snapshot(tmp_path)
@@ -162,6 +170,71 @@ def test_out_replaces_only_its_own_kind_of_file(biased_run, tmp_path, refusal, c
         assert "would overwrite" in refusal(*arguments, f"--out={tmp_path / name}", command=command)
     assert support.snapshot(tmp_path) == before
     assert [main([command, *arguments, f"--out={tmp_path / 'own'}"]) for _ in "12"] == [0, 0]
+    (own := tmp_path / "own").write_text(own.read_text().replace("0", "1", 1))
+    assert main([command, *arguments, f"--out={own}"]) == 2
+
+
+def test_a_full_disk_leaves_the_earlier_export_whole(biased_run, tmp_path, monkeypatch):
+    assert main(command := ["export", str(biased_run), f"--out={tmp_path}"]) == 0
+    before, write = support.snapshot(tmp_path), Path.write_bytes
+
+    def short_of_room(path, content):
+        write(path, content[:9])
+        if "onnx" in path.name:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", short_of_room)
+        assert main(command) == 2
+    assert support.snapshot(tmp_path) == before
+    assert main(command) == 0
+
+
+def test_a_data_frames_columns_go_by_their_names(tmp_path):
+    frame = pd.DataFrame(planted()["features"]).add_prefix("x")
+    model = ula_jax.fit(frame, planted()["labels"], workdir=tmp_path)
+    assert model.predict(frame[frame.columns[::-1]].assign(more=1)) == model.predict(frame.values)
+    with pytest.raises(UserError, match="lacks columns of the training data: x3"):
+        model.predict(frame.rename(columns={"x3": "y"}))
+
+
+def test_probabilities_are_for_the_training_mix_in_every_form(tmp_path, capsys):
+    data = planted(cue=0, rare=0.03)
+    model, rows = ula_jax.fit(**data, workdir=tmp_path / "run"), data["features"][TRAIN:]
+    chances = model.probabilities(rows)
+    assert chances[:, 1].mean() == pytest.approx(0.03, abs=0.012)
+    assert np.mean(np.array(model.predict(rows)) == "1") > 0.08  # It counts both classes equally.
+    assert model.results["test"]["calibration_error"] < 0.03
+    assert main(["export", str(tmp_path / "run"), f"--out={tmp_path}"]) == 0
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    shifts = json.loads(session.get_modelmeta().custom_metadata_map["shifts"])
+    assert json.loads((tmp_path / "calibration.json").read_text()) == {"shifts": shifts}
+    (logits,) = session.run(None, {"embeddings": np.float32(rows)})
+    np.testing.assert_allclose(softmax(logits + shifts, axis=1), chances, atol=1e-4)
+
+    np.savez(tmp_path / "new.npz", features=np.vstack([rows, rows[:50] + 3]))
+    capsys.readouterr()
+    assert (
+        main(["predict", str(tmp_path / "run"), str(tmp_path / "new.npz"), "--probabilities"]) == 0
+    )
+    table = pd.read_csv(io.StringIO(capsys.readouterr().out))
+    assert list(table) == ["path", "prediction", "confidence", "unfamiliar", "p_0", "p_1"]
+    np.testing.assert_allclose(table.p_1[:TEST], chances[:, 1], atol=1e-4)
+    assert (table.unfamiliar[:TEST].mean() < 0.025, table.unfamiliar[TEST:].all()) == (True, True)
+
+
+def test_the_weights_of_a_run_make_plain_training_ignore_the_cue(biased_run):
+    table, data = pd.read_csv(biased_run / "weights.csv"), planted()
+    assert np.mean(table.cue == data["bias"][table.path]) > 0.99
+    given = data["features"][table.path], table.label
+    against = np.flatnonzero((data["bias"] != data["labels"]) & (data["split"] == "test"))
+    plain, weighted = (
+        LogisticRegression()
+        .fit(*given, weights)
+        .score(data["features"][against], data["labels"][against])
+        for weights in (None, table.weight)
+    )
+    assert plain < 0.5 < 0.72 < weighted
 
 
 @pytest.mark.parametrize("name", ["classes.json", "model.jax", "model.safetensors", "model.onnx"])
@@ -209,7 +282,7 @@ def test_tags_are_used_only_when_asked_for_and_are_declared(tmp_path, capsys, re
         48,
     )
     assert "bias labels used in training" in printed
-    assert results["test"]["worst_group_accuracy"] > 0.7
+    assert results["test"]["worst_group_accuracy"] > 0.72
     np.savez(path, features=data["features"], labels=data["labels"])
     assert "--use-tags needs" in refusal(str(path), f"--workdir={tmp_path / 'other'}", "--use-tags")
 

@@ -1,5 +1,6 @@
 """The commands behind the paper's tables and figures, on tiny data."""
 
+import importlib
 import json
 import shutil
 
@@ -7,9 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from experiments import scoring
 from experiments.common import RESULTS, recorded
 from experiments.natural import naming
-from experiments.natural.tables import tables
 from experiments.paper import bench, comparisons
 from experiments.paper.__main__ import main
 from experiments.paper.plus import with_wrong_labels
@@ -160,21 +161,25 @@ def results_page():
 
 
 @pytest.mark.parametrize("path", ABLATIONS, ids=lambda path: path.stem)
-def test_the_docs_have_the_recorded_ablation(results_page, path):
-    tables = tables_in(path.read_text(encoding="utf-8"))
-    assert [table for table in tables if table not in results_page] == []
+def test_the_docs_have_the_recorded_ablation(path):
+    page = (RESULTS / "ablations.md").read_text(encoding="utf-8")
+    assert [
+        table for table in tables_in(path.read_text(encoding="utf-8")) if table not in page
+    ] == []
 
 
-def test_the_docs_have_the_recorded_figures_on_photographs(results_page):
-    rows = map(json.loads, (RECORDED.parent / "natural.jsonl").read_text().splitlines())
-    filled = [table for table in tables(list(rows)).values() if table.strip().count("\n") > 1]
-    assert len(filled) >= 4
-    assert [table for table in filled if table.strip() not in results_page] == []
+@pytest.mark.parametrize("name", ["natural", "ordinary", "rules"])
+def test_the_finders_tables_are_those_of_its_recorded_runs(name):
+    module = {"rules": "ordinary.ablations"}.get(name, f"{name}.tables")
+    tables = importlib.import_module(f"experiments.{module}").tables
+    page = (RESULTS / f"{name}.md").read_text(encoding="utf-8")
+    assert tables(scoring.recorded_rows(RESULTS / f"{name}.jsonl")) == page
 
 
-def test_the_docs_have_the_recorded_figures_of_the_audit(results_page):
+def test_the_docs_have_the_recorded_figures_of_the_audit():
+    page = (RESULTS / "naming.md").read_text(encoding="utf-8")
     found = naming.tables(recorded(RESULTS / "naming.jsonl")).values()
-    assert [table for table in found if table not in results_page] == []
+    assert [table for table in found if table not in page] == []
 
 
 @pytest.mark.parametrize("data", BENCHMARKS)

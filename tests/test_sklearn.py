@@ -28,10 +28,16 @@ def test_labels_come_back_as_they_were_given(names):
     assert model.predict(test).tolist() == names[model.predict_proba(test).argmax(axis=1)].tolist()
 
 
-def test_in_a_pipeline_under_cross_validation_with_groups():
-    data, model = planted(count=4000), make_pipeline(StandardScaler(), ULAClassifier())
-    groups = {"ulaclassifier__groups": np.arange(4000) // 4}
-    assert cross_val_score(model, data.features, data.labels, cv=2, params=groups).min() > 0.8
+@pytest.mark.parametrize(("correct", "is_fair"), [("auto", True), ("never", False)])
+def test_in_a_pipeline_under_cross_validation_with_groups(correct, is_fair):
+    data, model = planted(count=4000), make_pipeline(StandardScaler(), ULAClassifier(correct))
+    groups, (features, labels, cue) = {"ulaclassifier__groups": np.arange(4000) // 4}, data.test
+
+    def against_the_cue(fitted, *_):
+        return fitted.score(features[cue != labels], labels[cue != labels])
+
+    options = {"cv": 2, "params": groups, "scoring": against_the_cue}
+    assert (cross_val_score(model, data.features, data.labels, **options).min() > 0.85) == is_fair
 
 
 def test_without_scikit_learn_the_message_names_the_extra(monkeypatch):

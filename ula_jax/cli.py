@@ -3,13 +3,14 @@
 import argparse
 import contextlib
 import importlib
+import io
 import logging
 import os
 import re
 import signal
 import sys
-from collections.abc import Iterator, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from typing import NoReturn, get_args
 
 import jax
 
@@ -20,6 +21,7 @@ from ula_jax.config.loading import shipped_configs
 from ula_jax.config.parsing import SEARCH, pinned
 from ula_jax.config.ranges import parse_seeds
 from ula_jax.errors import Preempted, UserError
+from ula_jax.shortcuts.kinds import Kind
 from ula_jax.storage.places import place
 from ula_jax.training.hardware import keep_compiled_programs, keep_freed_memory
 from ula_jax.training.hosts import is_about_a_lost_host
@@ -29,11 +31,16 @@ _FIELDS_OF_FLAGS = {
     "skip_unreadable": "data.skip_unreadable",
     "skip_unlabelled": "data.skip_unlabelled",
     "column": "data.columns",
+    "mask": "data.mask",
     "correct": "plus.correct",
     "use_tags": "plus.use_tags",
     "ignore": "plus.ignore",
 }
-_OPTIONS = ("workdir", "trials", "storage", "sampler", "explain", "words", "field", "predictions")
+_OPTIONS = (
+    "workdir", "trials", "storage", "sampler", "explain", "words", "field", "predictions",
+    "fail_on", "out",
+)  # fmt: skip
+_MODULES = {"predict": "predict", "clean": "rewrite", "embed": "rewrite"}
 _HOST_LOST = 75  # By convention, a failure that is worth another try.
 _RUN_USAGE = "%(prog)s [DATA] [--workdir=DIR] [--config=NAME_OR_FILE] [--config.FIELD=VALUE ...]"
 _DATA = "class folders, a table of images, or .npz embeddings"
@@ -81,6 +88,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     predict.add_argument("images", metavar="IMAGES", nargs="+", type=place, help="files or folders")
     _describe_reading(predict, "FILE.csv")
     predict.add_argument("--baseline", action="store_true", help="use the run's plain ERM instead")
+    predict.add_argument("--probabilities", action="store_true", help="add a column for each class")
+    predict.add_argument("--maps", metavar="DIR", type=place, help="draw where each model looks")
     evaluate = command_on_run("evaluate", "test a trained model on labelled data")
     evaluate.add_argument("data", metavar="DATA", type=place, help=_DATA)
     _describe_reading(evaluate, "FILE.json")
@@ -91,6 +100,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     command_on_run("report", "write a run's report.html again")
     export = command_on_run("export", "write a trained model for ONNX, timm and jax.export")
     export.add_argument("--out", metavar="DIR", type=place, help="default: RUN/export")
+    clean = command_on_run("clean", "write the data anew, with your decisions and without leaks")
+    clean.add_argument("--decisions", metavar="FILE.csv", type=place, help="from the report")
+    clean.add_argument(
+        "--out", metavar="TABLE.csv", type=place, required=True, help="the new table"
+    )
+    embed = command("embed", "write the images' features, for `ula train` or your own code")
+    embed.add_argument("data", metavar="DATA", help="class folders, or a table of images")
+    embed.add_argument("--out", metavar="FILE.npz", type=place, required=True, help="the new file")
+    _describe_data(embed)
+    _describe_mask(embed)
     return _execute(parser, argv)
 
 
@@ -107,12 +126,16 @@ def _describe_train(parser: argparse.ArgumentParser) -> None:
     parser.description = "Train, select an epoch and test. The same command continues a run."
     parser.epilog, parser.formatter_class = _TRAIN_EXAMPLES, argparse.RawDescriptionHelpFormatter
     _describe_seeds(parser, "the run")
-    parser.add_argument("--correct", metavar="WHEN", help="auto (by the evidence), always or never")
+    parser.add_argument(
+        "--correct", metavar="WHEN", help="auto (by the evidence), always, never, or 0 to 1"
+    )
     parser.add_argument(
         "--use-tags", action="store_true", help="train past the cue that a few `bias` values tag"
     )
     parser.add_argument(
-        "--ignore", metavar="CUE", help='train past a property, or phrases: "land, water"'
+        "--ignore",
+        metavar="CUE",
+        help='train past the background, a property, or phrases: "land, water"',
     )
 
 
@@ -130,6 +153,21 @@ def _describe_audit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--predictions", metavar="FILE.csv", help="audit your own model: `path` and `prediction`"
     )
+    parser.add_argument(
+        "--fail-on",
+        metavar="KIND,KIND",
+        type=_kinds,
+        action="extend",
+        default=[],
+        help="exit with status 3 on these verdicts, such as shortcut,field_drop,giveaway",
+    )
+
+
+def _kinds(text: str) -> list[str]:
+    kinds = text.lower().replace("-", "_").replace(",", " ").split()
+    if not kinds or set(kinds) - set(get_args(Kind)):
+        raise argparse.ArgumentTypeError(f"choose from {', '.join(get_args(Kind))}, not {text!r}")
+    return kinds
 
 
 def _describe_sweep(parser: argparse.ArgumentParser) -> None:
@@ -161,19 +199,30 @@ def _describe_run(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--show-config", action="store_true", help="list every field, and stop")
     _describe_data(parser)
+    _describe_mask(parser)
+
+
+def _describe_mask(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--mask",
+        metavar="LEFT,TOP,RIGHT,BOTTOM",
+        action="append",
+        default=[],
+        help="blank a region of every image, in fractions from its top left corner",
+    )
 
 
 def _describe_data(parser: argparse.ArgumentParser) -> None:
     _describe_columns(parser)
     _describe_skipping(parser)
-    parser.add_argument(
-        "--skip-unlabelled", action="store_true", help="go on without examples that lack a label"
-    )
 
 
 def _describe_columns(parser: argparse.ArgumentParser) -> None:
     roles = "path, label, split, bias or group"
     parser.add_argument("--column", metavar="ROLE=NAME", action="append", default=[], help=roles)
+    parser.add_argument(
+        "--skip-unlabelled", action="store_true", help="go on without examples that lack a label"
+    )
 
 
 def _describe_reading(parser: argparse.ArgumentParser, out: str) -> None:
@@ -190,15 +239,16 @@ def _describe_skipping(parser: argparse.ArgumentParser) -> None:
 def _execute(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
     try:
         with _stopping_on_ctrl_c(), _logging_to_stderr():
+            if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+                sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a letter.
             others, overrides = split_overrides(sys.argv[1:] if argv is None else argv)
-            others = _one_column_each(others)
+            others = _one_value_each(others)
             arguments, unknown = parser.parse_known_args(others)
             keep_compiled_programs()
             keep_freed_memory()
-            if arguments.command in ("check", "train", "audit", "sweep"):
-                _run_config(arguments, overrides, unknown)
-            else:
-                _use_run(arguments, overrides, unknown)
+            if arguments.command in ("check", "train", "audit", "sweep", "embed"):
+                return _run_config(arguments, overrides, unknown) or 0
+            _use_run(arguments, overrides, unknown)
     except UserError as error:
         return _fail(str(error))
     except Preempted:
@@ -243,20 +293,20 @@ def split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     return others, overrides
 
 
-def _one_column_each(argv: Sequence[str]) -> list[str]:
-    """Lets `--column` take several roles, and still leaves a DATA that follows them alone."""
+def _one_value_each(argv: Sequence[str]) -> list[str]:
+    """Lets `--column` and `--mask` take several, and leaves a DATA that follows them alone."""
     spelt: list[str] = []
     for argument in argv:
-        follows_one = spelt[-2:-1] == ["--column"] or "".join(spelt[-1:]).startswith("--column=")
-        spelt += (
-            ["--column", argument] if follows_one and re.match(r"\w+=", argument) else [argument]
-        )
+        for flag, form in (("--column", r"\w+=.*"), ("--mask", r"[\d.]+(,[\d.]+){3}")):
+            follows_one = spelt[-2:-1] == [flag] or "".join(spelt[-1:]).startswith(f"{flag}=")
+            spelt += [flag] * bool(follows_one and re.fullmatch(form, argument, re.DOTALL))
+        spelt.append(argument)
     return spelt
 
 
 def _run_config(
     arguments: argparse.Namespace, overrides: dict[str, str], unknown: list[str]
-) -> None:
+) -> int | None:
     if unknown and not unknown[0].startswith("-"):
         raise UserError(f"Give one DATA, not also {unknown[0]}. Quote a path that has spaces.")
     if unknown:
@@ -269,10 +319,12 @@ def _run_config(
         raise UserError("One of these is required: --config=NAME, or your DATA. See --help.")
     own = {"data.name": "own", "data.root": arguments.data} if arguments.data else {}
     if empty := [
-        name for name in ("ignore", "words", "field", "predictions") if flags.get(name) == ""
+        name
+        for name in ("ignore", "correct", "mask", "words", "field", "predictions")
+        if flags.get(name) in ("", [""])
     ]:
         raise UserError(f"--{empty[0]} needs a value after the `=`.")
-    flags["column"] = "\n".join(flags["column"])
+    flags |= {name: "\n".join(flags.get(name, ())) for name in ("column", "mask")}
     overrides = overrides | {
         field: flags[flag] for flag, field in _FIELDS_OF_FLAGS.items() if flags.get(flag)
     }
@@ -290,13 +342,18 @@ def _run_config(
 
             for name, text in space_as_text(space_of(config)).items():
                 print(f"{SEARCH}{name} = {text!r}")
-        return
+        return None
 
-    from ula_jax.commands import on_data  # It takes seconds to load, which help does not wait for.
+    # These take seconds to load, which help does not wait for.
     from ula_jax.runs.preflight import warn_of_idle_fields
 
     warn_of_idle_fields(settings, overrides)
-    getattr(on_data, arguments.command)(config, **options)
+    return _function_of(arguments.command, "on_data")(config, **options)
+
+
+def _function_of(command: str, usual_module: str) -> Callable[..., int | None]:
+    module = importlib.import_module(f"ula_jax.commands.{_MODULES.get(command, usual_module)}")
+    return getattr(module, command)
 
 
 def _ranges(command: str, overrides: dict[str, str]) -> dict[str, str]:
@@ -312,8 +369,7 @@ def _use_run(arguments: argparse.Namespace, overrides: dict[str, str], unknown: 
         raise UserError(f"Unknown argument {strays[0]}. See `ula {arguments.command} --help`.")
 
     options = vars(arguments)
-    module = "predict" if (command := options.pop("command")) == "predict" else "on_run"
-    getattr(importlib.import_module(f"ula_jax.commands.{module}"), command)(**options)
+    _function_of(options.pop("command"), "on_run")(**options)
 
 
 @contextlib.contextmanager

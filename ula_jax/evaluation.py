@@ -1,9 +1,10 @@
-"""A finished model's accuracies on a test set."""
+"""A finished model's scores on a test set."""
 
 from typing import Any
 
 import numpy as np
 
+from ula_jax.comparison import Answers, beyond_accuracy
 from ula_jax.config.settings import FinetuneSettings
 from ula_jax.data.images import LazyImages, cacheable
 from ula_jax.data.types import AS_STORED, UNKNOWN_BIAS, EvaluationData, Framing
@@ -23,41 +24,49 @@ def evaluate(
     batch_size: int,
     *,
     stats: Any = None,
+    training_groups: np.ndarray | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """The "test" object of results.json. The `options` are those of `logits_for`."""
+    logits = logits_for(
+        network, Weights(params, stats), data.examples.images, batch_size, **options
+    )
+    return scores(Answers.of(logits), data, training_groups)
+
+
+def logits_for(
+    network: Classifier,
+    weights: Weights,
+    images: np.ndarray | LazyImages,
+    batch_size: int,
+    *,
     framing: Framing = AS_STORED,
     workers: int = 0,
-    training_groups: np.ndarray | None = None,
     cached: bool = False,
     recipe: FinetuneSettings | None = None,
-) -> dict[str, Any]:
-    """The "test" object of results.json. `training_groups` counts the training set's, [K, L].
+) -> np.ndarray:
+    """`cached` takes the images' features from the cache, and adds the missing ones.
 
-    `cached` takes the images' features from the cache, and adds the missing ones. So does a
-    `recipe` that caches a trunk's activations.
+    So does a `recipe` that caches a trunk's activations.
     """
-    images, predicted = data.examples.images, np.zeros(0, np.int32)
-    if len(images):
-        images = cacheable(images) if cached else images
-        lazy = isinstance(images, LazyImages)
-        inputs = Streamed(images, workers) if lazy else replicate(images)
-        weights = Weights(params, stats)
-        network, inputs, framing = past_the_trunk(network, weights, inputs, framing, recipe)
-        logits = class_logits(network, weights, inputs, batch_size, framing, cached)
-        predicted = logits.argmax(axis=1)
-    return scores(predicted, data, network.num_classes, training_groups)
+    if not len(images):
+        return np.zeros((0, network.num_classes), np.float32)
+    images = cacheable(images) if cached else images
+    inputs = Streamed(images, workers) if isinstance(images, LazyImages) else replicate(images)
+    network, inputs, framing = past_the_trunk(network, weights, inputs, framing, recipe)
+    return class_logits(network, weights, inputs, batch_size, framing, cached)
 
 
 def scores(
-    predicted: np.ndarray,
-    data: EvaluationData,
-    num_classes: int,
-    training_groups: np.ndarray | None = None,
+    answers: Answers, data: EvaluationData, training_groups: np.ndarray | None = None
 ) -> dict[str, Any]:
     """Empty classes and groups count in no mean. What has no examples at all is None.
 
     A class that the model lacks counts as wrong in every figure, and has no entry in "groups".
+    `training_groups` counts the training set's, [K, L].
     """
     labels, known = data.examples.labels, data.bias != UNKNOWN_BIAS
-    correct = predicted == labels
+    correct, num_classes = answers.predicted == labels, answers.chances.shape[1]
     tested = max(num_classes, labels.max(initial=0) + 1)
     class_counts, by_class = _tally(labels, correct, (tested,))
     rows, values, width = data.memberships()
@@ -72,6 +81,8 @@ def scores(
         "worst_class_accuracy": _summary(np.min, by_class[class_counts > 0]),
         "group_balanced_accuracy": _summary(np.mean, by_group[counts > 0]),
         "worst_group_accuracy": _summary(np.min, by_group[counts > 0]),
+        "worst_group": _worst(np.where(counts > 0, by_group, np.inf)),
+        **beyond_accuracy(answers, data),
         "groups": [
             {
                 "label": label,
@@ -106,6 +117,13 @@ def iid_accuracy(
     if training_groups is None or not training_groups.any() or training_groups[counts == 0].any():
         return None
     return float(np.average(accuracies[counts > 0], weights=training_groups[counts > 0]))
+
+
+def _worst(accuracies: np.ndarray) -> dict[str, int] | None:
+    if not np.isfinite(accuracies).any():
+        return None
+    label, bias = np.unravel_index(accuracies.argmin(), accuracies.shape)
+    return {"label": int(label), "bias": int(bias)}
 
 
 def _tally(

@@ -4,32 +4,40 @@ import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import numpy as np
 from PIL import Image
+from safetensors import numpy as tensors
 from scipy.special import softmax
 
 from ula_jax.config.settings import ModelSettings
 from ula_jax.data.augment.views import central_view
+from ula_jax.data.blanking import Region, blanked
 from ula_jax.data.images import LazyImages
 from ula_jax.data.own import Wanted, as_pixels
 from ula_jax.data.types import AS_STORED, Framing
 from ula_jax.errors import UserError
 from ula_jax.features.extract import class_logits, features_of, inference_batch_size
+from ula_jax.features.maps import PREDICTED, maps_of
 from ula_jax.models import Classifier, Twin
 from ula_jax.models.backbones import build_network
 from ula_jax.models.forward import Weights, initialize
 from ula_jax.models.stored import read_stored_weights, weights_as_bytes
-from ula_jax.runs.folder import BACKBONE_COPY, FORMAT, RunFolder
+from ula_jax.runs.folder import BACKBONE_COPY, RunFolder
 from ula_jax.runs.migrations.baseline import baseline_weights
+from ula_jax.shortcuts.familiarity import Familiar
 from ula_jax.storage.places import Place, readable
 from ula_jax.training.feed import Streamed
 from ula_jax.training.mesh import replicate
+from ula_jax.wording import some
 
-_READERS = 8
+_READERS, _ROWS_AT_ONCE = 8, 8192
+_FAMILIAR = "familiar.safetensors"
+# A run's models, by the names of their files. The last two are keys of results.json too.
+OURS, ERM, BALANCED = "model", "baseline", "balanced"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -47,6 +55,10 @@ class Model:
         weights: its parameters and batch statistics.
         framing: a benchmark's central crop.
         results: the content of the run's results.json.
+        shifts: [K], which `probabilities` adds to the logits.
+        masks: the regions that every image has turned grey, before the network sees it.
+        feature_names: the columns of the data frame that it was trained on.
+        familiar: what the training examples' features were like.
     """
 
     classes: tuple[str, ...]
@@ -55,23 +67,58 @@ class Model:
     weights: Weights = dataclasses.field(repr=False)
     framing: Framing = dataclasses.field(repr=False)
     results: Mapping[str, Any] = dataclasses.field(repr=False, default_factory=dict)
+    shifts: Sequence[float] = dataclasses.field(repr=False, default=())
+    masks: Sequence[Region] = ()
+    feature_names: Sequence[str] = dataclasses.field(repr=False, default=())
+    familiar: Familiar | None = dataclasses.field(repr=False, default=None)
 
     def predict(self, inputs: Any) -> list[str]:
         """The name of each input's most likely class."""
         return [self.classes[index] for index in self.logits(inputs).argmax(axis=1)]
 
     def probabilities(self, inputs: Any) -> np.ndarray:
-        """[N, K], with a column for each of `classes`."""
-        logits = self.logits(inputs)
-        return softmax(logits, axis=1) if len(logits) else logits
+        """[N, K], calibrated for the mix of classes that the training data has.
+
+        `predict` may count rare classes as much as common ones, and so name a less likely class.
+        """
+        return self.probabilities_of(self.logits(inputs))
+
+    def probabilities_of(self, logits: np.ndarray) -> np.ndarray:
+        shifts = np.array(self.shifts or 0, np.float32)
+        return softmax(logits + shifts, axis=1) if len(logits) else logits
 
     def logits(self, inputs: Any) -> np.ndarray:
         """[N, K], with a column for each of `classes`."""
-        rows = self._embeddings(inputs) if len(self.input_shape) == 1 else self._images(inputs)
-        if not len(rows):
+        if not len(rows := self.rows_of(inputs)):
             return np.zeros((0, len(self.classes)), np.float32)
         source, size = Streamed(rows, _READERS), inference_batch_size(self.input_shape)
         return class_logits(self.network, self.weights, source, size, self.framing)
+
+    def maps(self, images: Any, of: str | Sequence[str] | None = None) -> np.ndarray:
+        """[N, rows, columns]: each patch's evidence for the predicted class, in log-odds.
+
+        `of` names another class, or one for each image.
+        """
+        rows, classes = self.rows_of(images), np.array(PREDICTED)
+        if of is not None:
+            if unknown := set(names := np.atleast_1d(of).tolist()) - set(self.classes):
+                raise UserError(f"{min(unknown)!r} is none of the classes: {some(self.classes)}.")
+            classes = np.array(list(map(self.classes.index, names)))
+        return maps_of(
+            self.network, self.weights, self.framing, rows, np.resize(classes, len(rows))
+        )
+
+    def unfamiliar(self, inputs: Any) -> np.ndarray:
+        """[N]: True for an input that is unlike all the training examples."""
+        if (marks := assessed([self], inputs).unfamiliar) is None:
+            raise UserError("This run has no record of its training examples. Train it again.")
+        return marks
+
+    def rows_of(self, inputs: Any) -> np.ndarray | LazyImages:
+        """The inputs as the network takes them."""
+        if len(self.input_shape) == 1:
+            return self._embeddings(inputs)
+        return blanked(self._images(inputs), self.masks)
 
     @property
     def wanted(self) -> Wanted:
@@ -91,6 +138,13 @@ class Model:
 
     def _embeddings(self, inputs: Any) -> np.ndarray:
         wanted = f"This model takes embeddings: an array [N, {self.input_shape[0]}] of numbers"
+        headings = {str(heading): heading for heading in getattr(inputs, "columns", ())}
+        if headings and self.feature_names and [*headings] != [*self.feature_names]:
+            if lacking := [name for name in self.feature_names if name not in headings]:
+                raise UserError(
+                    f"The data frame lacks columns of the training data: {some(lacking)}."
+                )
+            inputs = inputs[[headings[name] for name in self.feature_names]]
         try:
             rows = np.asarray(inputs, np.float32)
         except (TypeError, ValueError):
@@ -102,15 +156,28 @@ class Model:
         return rows
 
 
-def logits_of(models: Sequence[Model], inputs: np.ndarray | LazyImages) -> list[np.ndarray]:
-    """Each model's. Those with one backbone share its pass over the images, which is cached."""
-    source, first = Streamed(inputs, _READERS), models[0]
-    if not (first.network.backbone and all(_share_a_backbone(first, each) for each in models)):
-        return [each.logits(inputs) for each in models]
-    backbone = first.network.backbone, first.weights.part("backbone")
-    features = features_of(*backbone, [source], first.framing)
-    heads = jax.device_get([each.weights.params["head"] for each in models])
-    return [features.for_head(len(h["kernel"])) @ h["kernel"] + h["bias"] for h in heads]
+class Assessed(NamedTuple):
+    """Each model's [N, K] logits, and what the first one finds [N] `unfamiliar`, if it can tell."""
+
+    logits: list[np.ndarray]
+    unfamiliar: np.ndarray | None
+
+
+def assessed(models: Sequence[Model], inputs: Any, keeps: bool = False) -> Assessed:
+    """Models with the first's backbone share its pass, which reads the cache, and `keeps` more."""
+    first = models[0]
+    rows, sharing = first.rows_of(inputs), [m for m in models if _share_a_backbone(first, m)]
+    heads = jax.device_get([each.weights.params["head"] for each in sharing])
+    assert first.network.backbone is not None
+    backbone, parts, marks = (first.network.backbone, first.weights.part("backbone")), [], []
+    for block in np.array_split(np.arange(len(rows)), 1 + len(rows) // _ROWS_AT_ONCE):
+        taken = rows.take(block) if isinstance(rows, LazyImages) else rows[block]
+        features = features_of(*backbone, [Streamed(taken, _READERS)], first.framing, keeps=keeps)
+        parts.append([features.for_head(len(h["kernel"])) @ h["kernel"] + h["bias"] for h in heads])
+        marks += [first.familiar.distances(features.last) > 1] if first.familiar else []
+    shared = iter(np.concatenate(parts, axis=1))
+    logits = [next(shared) if each in sharing else each.logits(inputs) for each in models]
+    return Assessed(logits, np.concatenate(marks) if marks else None)
 
 
 def _share_a_backbone(one: Model, other: Model) -> bool:
@@ -118,8 +185,9 @@ def _share_a_backbone(one: Model, other: Model) -> bool:
     return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
 
 
-def save(model: Model, baseline: Model | None, settings: ModelSettings, folder: RunFolder) -> None:
+def save(models: Mapping[str, Model], settings: ModelSettings, folder: RunFolder) -> None:
     """Writes all that `load` needs, so that the folder depends on no cache and no other file."""
+    model = models[OURS]
     if settings.file:
         folder.write_bytes(BACKBONE_COPY, Path(settings.file).expanduser().read_bytes())
         copy = BACKBONE_COPY + settings.backbone.removeprefix(settings.file)
@@ -130,48 +198,64 @@ def save(model: Model, baseline: Model | None, settings: ModelSettings, folder: 
         "framing": model.framing._asdict(),
         "model": dataclasses.asdict(settings),
         "twin": isinstance(model.network.backbone, Twin),
+        "with_parts": getattr(model.network.backbone, "with_parts", False),
+        "shifts": {name: each.shifts for name, each in models.items()},
+        "masks": model.masks,
+        "feature_names": model.feature_names,
     }
-    folder.write_bytes("model.safetensors", weights_as_bytes(model.weights))
-    if baseline:
-        is_shared = _share_a_backbone(model, baseline)
-        stored = _head_of(baseline.weights) if is_shared else baseline.weights
-        folder.write_bytes("baseline.safetensors", weights_as_bytes(stored))
-        description["baseline"] = "head" if is_shared else "whole"
+    for name, each in models.items():
+        is_head = name != OURS and _share_a_backbone(model, each)
+        stored = _head_of(each.weights) if is_head else each.weights
+        folder.write_bytes(f"{name}.safetensors", weights_as_bytes(stored))
+        description |= {} if name == OURS else {name: "head" if is_head else "whole"}
+    if model.familiar:
+        folder.write_bytes(_FAMILIAR, tensors.save(model.familiar._asdict()))
     folder.write_json("model.json", description)
 
 
 def load(run: str | os.PathLike[str] | Place, *, baseline: bool = False) -> Model:
     """The selected classifier of the finished run in the folder `run`, or its ERM `baseline`."""
-    folder = RunFolder(run)
+    folder, name = RunFolder(run), ERM if baseline else OURS
+    if not (model := load_all(folder, [name]).get(name)):
+        raise UserError(f"{folder.path} has no ERM baseline, which takes baseline.enabled=true.")
+    return model
+
+
+def load_all(folder: RunFolder, others: Sequence[str] = (ERM, BALANCED)) -> dict[str, Model]:
+    """The run's own model first, and then those of the `others` that it has."""
     results = folder.finished_results()
     described = folder.read_json("model.json", ("classes", "input_shape", "framing", "model"))
     if described is None:
         raise UserError(f"{folder.path} has lost its model.json. Restore it from a copy.")
-    if baseline and "baseline" not in results:
-        raise UserError(f"{folder.path} has no ERM baseline, which takes baseline.enabled=true.")
     backbone = _stored_backbone(ModelSettings(**described["model"]), folder)
     classes, shape = tuple(described["classes"]), tuple(described["input_shape"])
     framing = Framing(**described["framing"])
+    familiar = folder.read_tensors(_FAMILIAR, lambda stored: Familiar(**tensors.load(stored)))
 
     def read(name: str, like: Weights) -> Weights:
-        with readable(folder.path / name) as path:
+        with readable(folder.path / f"{name}.safetensors") as path:
             return read_stored_weights(path, like)
 
-    network = Classifier(Twin.of(backbone) if described["twin"] else backbone, len(classes))
-    weights = read("model.safetensors", _weight_shapes(network, shape, framing))
-    if baseline:
-        network = Classifier(backbone, len(classes))
+    def model(name: str, network: Classifier, weights: Weights) -> Model:
+        shifts = described.get("shifts", {}).get(name, ())
+        more = shifts, described.get("masks", ()), described.get("feature_names", ())
+        known = familiar if name == OURS or described.get(name) == "head" else None
+        return Model(classes, shape, network, replicate(weights), framing, results, *more, known)
+
+    own = backbone.clone(with_parts=True) if described.get("with_parts") else backbone
+    network = Classifier(Twin.of(own) if described["twin"] else own, len(classes))
+    ours = read(OURS, _weight_shapes(network, shape, framing))
+    models, network = {OURS: model(OURS, network, ours)}, Classifier(backbone, len(classes))
+    for name in filter(results.__contains__, others):
         like = _weight_shapes(network, shape, framing)
-        if described["format"] < FORMAT:
-            weights = baseline_weights(
-                folder, weights, like, results["baseline"]["selection"]["epoch"]
-            )
-        elif described["baseline"] == "head":
-            head = read("baseline.safetensors", _head_of(like))
-            weights = head.with_part("backbone", weights.part("backbone"))
+        if described["format"] == 1:
+            weights = baseline_weights(folder, ours, like, results[ERM]["selection"]["epoch"])
+        elif described[name] == "head":
+            weights = read(name, _head_of(like)).with_part("backbone", ours.part("backbone"))
         else:
-            weights = read("baseline.safetensors", like)
-    return Model(classes, shape, network, replicate(weights), framing, results)
+            weights = read(name, like)
+        models[name] = model(name, network, weights)
+    return models
 
 
 def _head_of(weights: Weights) -> Weights:

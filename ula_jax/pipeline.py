@@ -1,45 +1,33 @@
-"""The paper's five stages, and the runs and audits that go through them."""
+"""The paper's five stages, and the runs that go through them."""
 
 import dataclasses
 import json
-import logging
 import os
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from ml_collections import ConfigDict
 
 from ula_jax import model, selection
-from ula_jax.audit.questions import Material, Questions, material_for, wording_for
-from ula_jax.audit.sections import ASKED
-from ula_jax.config import Settings
-from ula_jax.config.identity import fields_of
-from ula_jax.config.parsing import changed, config_of, default_settings, settings_from
-from ula_jax.data.own import read_sample
+from ula_jax.config.parsing import changed
 from ula_jax.data.sources import title_of
 from ula_jax.data.types import Dataset
 from ula_jax.errors import UserError
-from ula_jax.methods import AUDITOR, BASELINE, gets_pretraining, has_baseline, method_of
+from ula_jax.methods import BASELINE, gets_pretraining, has_baseline, method_of
 from ula_jax.methods.method import Inputs
-from ula_jax.methods.ula_plus.found import found_proxy
 from ula_jax.models.forward import Weights
 from ula_jax.pretrain import PRETRAINING
-from ula_jax.report.observations import Observations
-from ula_jax.runs.auditing import Audit, examine
-from ula_jax.runs.folder import OVERRULING, RunFolder
+from ula_jax.runs.auditing import Audit, audit_of, material_in, observe
+from ula_jax.runs.folder import RunFolder
 from ula_jax.runs.inputs import inputs_for
-from ula_jax.runs.reporting import (
-    write_audit,
-    write_evidence,
-    write_examples,
-    write_report,
-    write_sample,
-)
-from ula_jax.runs.resolving import resolved
-from ula_jax.runs.results import Trained, classifier, observe, results_of, select
+from ula_jax.runs.known import write_known
+from ula_jax.runs.models import models_of
+from ula_jax.runs.reporting import write_audit, write_evidence, write_report
+from ula_jax.runs.results import results_of, seconds_of
 from ula_jax.runs.reuse import Shared
+from ula_jax.runs.selecting import Trained, select
 from ula_jax.runs.start import (
     Run,
     checked_settings,
@@ -48,16 +36,18 @@ from ula_jax.runs.start import (
     prepare,
     start,
 )
-from ula_jax.shortcuts.verdict import Verdict
 from ula_jax.training import hosts
 from ula_jax.training.stage import Stage
 
-_log = logging.getLogger(__name__)
-SAMPLE_SIZE = 5000
+
+class _Finished(NamedTuple):
+    models: dict[str, model.Model]
+    audit: Audit
+    results: dict[str, Any]
 
 
-def train(run: Run, *, audit: bool = False) -> Trained:
-    """All of a run that comes before the test. An audit stops once it has a proxy."""
+def train(run: Run) -> Trained:
+    """All of a run that comes before the test."""
     settings, method, bias = run.settings, method_of(run.settings), run.dataset.bias_labels
 
     # 1. Pretrain.
@@ -66,10 +56,7 @@ def train(run: Run, *, audit: bool = False) -> Trained:
     inputs = dataclasses.replace(inputs, bias_labels=bias if method.uses_bias_labels else None)
 
     # 2. Find a proxy for the bias: a probe, its clusters, the finder's, or none.
-    find_proxy = found_proxy if audit else method.proxy
-    inputs = dataclasses.replace(inputs, proxy=find_proxy(inputs) if find_proxy else None)
-    if audit:
-        return Trained(inputs, unpretrained)
+    inputs = dataclasses.replace(inputs, proxy=method.proxy(inputs) if method.proxy else None)
 
     # 3. Count what the proxy says of each class, and build the loss that adjusts for it.
     final = method.final_stage(inputs)
@@ -127,113 +114,51 @@ def run(
     """
     began = time.perf_counter()
     settings, folder = checked_settings(config, dataset), RunFolder(workdir)
-    if finished := earlier_results(settings, folder, dataset):
-        return finished
+    if results := earlier_results(settings, folder, dataset):
+        return results
     with start(prepare(settings, earlier_choices(folder), dataset), folder) as run:
         if pretraining_from is not None:
             hosts.on_first(lambda: folder.copy_pretraining(RunFolder(pretraining_from)))
         if shared is not None:
             # The run counts that time with the epochs that it finds done.
             began += _borrow_pretraining(run, folder, Shared(Path(shared)))
-        trained, erm = _train_with_baseline(run)
-        seen, audit = _looked_into(run, trained, erm)
-        results = results_of(run, trained, erm, seen, began)
-
-        def write() -> dict[str, Any]:
-            baseline = erm and classifier(run, erm)
-            model.save(classifier(run, trained), baseline, run.settings.model, folder)
-            folder.write_metrics(run.trainer.records())
-            write_evidence(folder, title_of(settings.data), run.dataset, seen)
-            write_audit(folder, audit)
-            write_examples(folder, run.dataset)
-            write_report(folder, results)
-            return folder.write_json("results.json", results)  # Last: it marks the run as finished.
-
-        return hosts.on_first(write)
+        finished = _finish(run, *_train_with_baseline(run), began)
+        return hosts.on_first(lambda: _write(run, folder, finished))
 
 
 def run_in_memory(config: ConfigDict, dataset: Dataset) -> model.Model:
     """Like `run`, but writes nothing."""
     began = time.perf_counter()
     with start(prepare(checked_settings(config, dataset), {}, dataset), None) as run:
-        trained, erm = _train_with_baseline(run)
-        results = results_of(run, trained, erm, _looked_into(run, trained, erm)[0], began)
-        return dataclasses.replace(
-            classifier(run, trained), results=json.loads(json.dumps(results))
-        )
+        models, _, results = _finish(run, *_train_with_baseline(run), began)
+    return dataclasses.replace(models[model.OURS], results=json.loads(json.dumps(results)))
 
 
-def audit(config: ConfigDict, workdir: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
-    """Looks for a shortcut and writes its report, but trains no final model. Returns the verdict.
-
-    `run`, with the same config and the method `ula_plus`, can go on in the same folder. The
-    `options` are those of `Questions`, and may also be put to a run that has finished.
-    """
-    settings, folder = checked_settings(for_audit(config), None), RunFolder(workdir)
-    with hosts.sharing_mistakes():
-        wording = wording_for(questions := Questions(**options))
-    settings = changed(settings, hosts.on_first(lambda: _overruling_of(folder, settings)))
-    finished = earlier_results(settings, folder, None)
-    has_answers = hosts.on_first(lambda: any(map((folder.audit() or {}).get, ASKED)))
-    if finished and not (any(questions) or has_answers):
-        return finished["verdict"]
-    _audit_a_sample(settings, folder)
-    prepared = prepare(settings, earlier_choices(folder), None)
-    with hosts.sharing_mistakes():
-        material = material_for(prepared.dataset, settings.data, questions, wording)
-    with start(prepared, folder) as run:
-        seen, audit = _looked_into(run, train(run, audit=True), None, material)
-
-        def write() -> dict[str, Any]:
-            if not finished:
-                write_evidence(folder, title_of(settings.data), run.dataset, seen)
-            write_audit(folder, audit)
-            write_report(folder, finished)
-            return seen.verdict._asdict()
-
-        return hosts.on_first(write)
+def _finish(run: Run, trained: Trained, erm: Trained | None, began: float) -> _Finished:
+    """Tests the models, and audits the data."""
+    models = models_of(run, trained, erm)
+    both = {model.ERM: erm, model.OURS: trained} if erm else {model.OURS: trained}
+    titles = {name: method_of(each.inputs.settings).title for name, each in both.items()}
+    predictions = {titles[name]: each.selected[0].predictions for name, each in both.items()}
+    seen = observe(trained.inputs.proxy, predictions)
+    results = results_of(run, trained, erm, models, seen)
+    material = material_in(run.folder, run.settings, run.dataset, {})
+    shown = {title: models[name] for name, title in titles.items()}
+    audit = audit_of(run, trained.inputs, material, seen, shown, results)
+    results |= {"verdict": audit.content["verdict"], "seconds": seconds_of(run, began)}
+    return _Finished(models, audit, results)
 
 
-def _overruling_of(folder: RunFolder, settings: Settings) -> dict[str, Any]:
-    """What `ula train` was told in a finished run, which an audit has no flags for."""
-    if settings.plus.overrules_the_finder or not (folder.path / "results.json").is_file():
-        return {}
-    stored = origin.fields if (origin := folder.origin()) else {}
-    return {name: stored[name] for name in OVERRULING if name in stored}
-
-
-def _audit_a_sample(settings: Settings, folder: RunFolder) -> None:
-    """A first report on many images. Their features stay in the cache, for the whole audit."""
-    is_plain = settings.data.name == "own" and settings.pretrain.method == "none"
-    if not is_plain or jax.process_count() > 1 or folder.has_finding():
-        return
-    if drawn := read_sample(resolved(settings, {}).data, settings.seed, SAMPLE_SIZE):
-        with start(prepare(settings, earlier_choices(folder), drawn[0]), None) as run:
-            seen, audit = _looked_into(run, train(run, audit=True), None)
-        page = write_sample(folder, title_of(settings.data), run.dataset, seen, audit, drawn[1])
-        _log.info(
-            "\nFrom the sample: %s\nOpen %s. The whole audit goes on.\n",
-            seen.verdict.headline,
-            page,
-        )
-
-
-def _looked_into(
-    run: Run, trained: Trained, erm: Trained | None, material: Material | None = None
-) -> tuple[Observations, Audit]:
-    """What the run has seen, under a verdict that allows for the properties and for other data."""
-    seen, material = (
-        observe(run, trained, erm),
-        material or material_for(run.dataset, run.settings.data),
-    )
-    audit = examine(run, trained.inputs, seen, material, is_trained=bool(trained.selected))
-    return seen._replace(verdict=Verdict(**audit.content["verdict"])), audit
-
-
-def for_audit(config: ConfigDict) -> ConfigDict:
-    """`config`, with the method that has the finder."""
-    fields, blank = fields_of(settings_from(config)), default_settings()
-    return config_of(changed(blank, {n: fields[n] for n in fields_of(blank)} | {"method": AUDITOR}))
+def _write(run: Run, folder: RunFolder, finished: _Finished) -> dict[str, Any]:
+    model.save(finished.models, run.settings.model, folder)
+    folder.write_metrics(run.trainer.records())
+    write_known(folder, run.dataset)
+    write_evidence(folder, title_of(run.settings.data), finished.audit.case)
+    write_audit(folder, finished.audit)
+    write_report(folder, finished.results)
+    return folder.write_json(
+        "results.json", finished.results
+    )  # Last: it marks the run as finished.
 
 
 def _train_with_baseline(run: Run) -> tuple[Trained, Trained | None]:
@@ -249,7 +174,10 @@ def _train_with_baseline(run: Run) -> tuple[Trained, Trained | None]:
     inputs = dataclasses.replace(trained.inputs if build else trained.unpretrained, settings=erm)
     final = build(trained.inputs) if build else method_of(erm).final_stage(inputs)
     if isinstance(final, Stage):
-        run.trainer.run(final := dataclasses.replace(final, name="baseline"))
+        # An earlier release chose from the first epoch on, and has kept only that choice.
+        is_earlier = hosts.on_first(lambda: bool(run.folder and run.folder.is_of_earlier_format()))
+        first = 1 if is_earlier else settings.selection.first_epoch
+        run.trainer.run(final := dataclasses.replace(final, name="baseline", select_from=first))
     return trained, Trained(inputs, inputs, final, select(run, final, [], is_baseline=True))
 
 

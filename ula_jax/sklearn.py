@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import softmax
 
-from ula_jax.shortcuts.finder import CORRECTIONS, find_shortcut
+from ula_jax.shortcuts.arrays import CORRECTIONS, correction_in, find_shortcut
+from ula_jax.shortcuts.calibration import calibration_of
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin
@@ -23,7 +24,8 @@ class ULAClassifier(ClassifierMixin, BaseEstimator):
     """A linear classifier that looks for a shortcut in its features, and ignores one that it finds.
 
     Args:
-        correct: "auto" corrects as far as the evidence calls for; "always" and "never" overrule it.
+        correct: "auto" corrects as far as the evidence calls for. "always", "never" and a strength
+            from 0 to 1 overrule it.
         random_state: fixes the folds and the batches.
 
     Attributes:
@@ -38,7 +40,7 @@ class ULAClassifier(ClassifierMixin, BaseEstimator):
     [0, 1]
     """
 
-    def __init__(self, correct: str = "auto", random_state: Any = 0) -> None:
+    def __init__(self, correct: str | float = "auto", random_state: Any = 0) -> None:
         self.correct = correct
         self.random_state = random_state
 
@@ -50,12 +52,15 @@ class ULAClassifier(ClassifierMixin, BaseEstimator):
         self.classes_, labels = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y has one class, and a classifier needs two or more.")
-        if self.correct not in CORRECTIONS:
-            raise ValueError(f"correct must be one of {CORRECTIONS}, not {self.correct!r}.")
+        if correction_in(self.correct) is None:
+            raise ValueError(f"correct must be {CORRECTIONS}, not {self.correct!r}.")
         seed = self.random_state
         seed = int(seed) if isinstance(seed, Integral) else check_random_state(seed).randint(2**31)
         self.finding_ = find_shortcut(X, labels, group=groups, seed=seed, correct=self.correct)
-        self.coef_, self.intercept_ = self.finding_.head.kernel.T, self.finding_.head.bias
+        head, weights = self.finding_.head, self.finding_.weights
+        # Shifts would let the likeliest class differ from the predicted one, which is not allowed.
+        head = head.scaled(calibration_of(head.logits, labels, weights, has_shifts=False).scale)
+        self.coef_, self.intercept_ = head.kernel.T, head.bias
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:

@@ -25,12 +25,14 @@ from experiments.common import RESULTS, machine, markdown_table, percent_and_spr
 from experiments.natural.features import default_views
 from experiments.natural.pools import POOLS
 from experiments.natural.sets import PAIRINGS, Draw, draw, spoilt
-from ula_jax import pipeline
-from ula_jax.audit.conclusion import named_properties
-from ula_jax.audit.pools import Album, data_pool
-from ula_jax.audit.properties import giveaways
+from ula_jax import auditor, pipeline
+from ula_jax.audit.case import Case
+from ula_jax.audit.checks.properties import examine
+from ula_jax.audit.observations import Observations
+from ula_jax.audit.questions import material_for
 from ula_jax.config import load_config, settings_from
 from ula_jax.data.own import read_own
+from ula_jax.shortcuts.features import Features
 from ula_jax.shortcuts.finder import find
 from ula_jax.training.hardware import keep_compiled_programs
 
@@ -68,7 +70,7 @@ _PLANTED: dict[str, Callable[[Image.Image], bytes]] = {
 def words(name: str, seed: int, folder: Path) -> Row:
     """The classes go by numbers, so that no name of theirs helps."""
     began = time.perf_counter()
-    verdict = pipeline.audit(_config(name, seed, folder, False), folder / "run", explain=True)
+    verdict = auditor.audit(_config(name, seed, folder, False), folder / "run", explain=True)
     first = json.loads((folder / "run" / "audit.json").read_text())["cues"][0]["words"][:5]
     is_right = any(re.search(_RIGHT_WORDS[name], phrase) for phrase in first)
     seconds = round(time.perf_counter() - began)
@@ -105,12 +107,10 @@ def properties(name: str, seed: int, folder: Path) -> Row:
             with Image.open(files[row]) as image:
                 content = (plant if has_it else _saved)(image.convert("RGB"))
             (folder / animal / files[row].name).write_bytes(content)
-    dataset = read_own(settings_from(load_config("own", {"data.root": folder})).data, seed)
-    pool = data_pool(dataset)
-    assert pool is not None
-    everything = np.arange(len(pool))
-    found = giveaways(pool, everything, everything, dataset.names().class_names, Album())
-    return {"named": [each["name"] for each in named_properties({"properties": found})]}
+    dataset = read_own(data := settings_from(load_config("own", {"data.root": folder})).data, seed)
+    material, unseen = material_for(dataset, data, {}, {}), Observations(None, "", {})
+    found = examine(Case(dataset, material, unseen, None, lambda _: Features([]), {}))
+    return {"named": [each["name"] for each in found if each["gives_away"]]}
 
 
 def cleanlab(name: str, seed: int, folder: Path) -> Row:
@@ -125,7 +125,7 @@ def cleanlab(name: str, seed: int, folder: Path) -> Row:
     labels = spoilt(true, 0.05, np.random.default_rng(seed))
     tuned = LogisticRegressionCV(Cs=[1e-4, 1e-3, 1e-2, 1e-1], cv=3, scoring="neg_log_loss")
     with warnings.catch_warnings(action="ignore"):  # Of defaults that are about to change.
-        chances = cross_val_predict(tuned, scale(views[-1]), labels, cv=5, method="predict_proba")
+        chances = cross_val_predict(tuned, scale(views.last), labels, cv=5, method="predict_proba")
     found = find(views, labels.astype(np.int32), int(labels.max()) + 1, seed)
     # A conflicting example is one of a class's rarer groups.
     cue, is_wrong = drawn.cue[drawn.train], labels != true
@@ -190,7 +190,9 @@ def tables(rows: Sequence[Row]) -> dict[str, str]:
 
 def _drawn(name: str, seed: int) -> tuple[list[Path], Draw]:
     files, columns = POOLS[PAIRINGS[name].pool]()
-    return files, draw(PAIRINGS[name], columns, None if name in _PHRASES else _AGREEMENT, seed)
+    return list(files), draw(
+        PAIRINGS[name], columns, None if name in _PHRASES else _AGREEMENT, seed
+    )
 
 
 def _config(name: str, seed: int, folder: Path, is_tested: bool, fields: Row | None = None) -> Any:

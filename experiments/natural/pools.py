@@ -14,13 +14,12 @@ import numpy as np
 from ula_jax.config.settings import DataSettings
 from ula_jax.data.benchmarks.cifar10 import read_cifar10
 from ula_jax.data.benchmarks.splits import CleanImages
-from ula_jax.data.pixels import Target, as_pixels
 from ula_jax.data.sources import read_digits
 
 STYLES = ("photo", "art_painting", "cartoon", "sketch")
 ANIMALS = ("dog", "elephant", "giraffe", "horse")
 _LAST_TRAINING_FACE, _LAST_VALIDATION_FACE = 162_770, 182_637
-_TRAINED_PER_CLASS, _TESTED_PER_CLASS = 700, 200
+_TRAINED_PER_CLASS, _TESTED_PER_CLASS = 300, 150
 
 
 class Pool(NamedTuple):
@@ -36,26 +35,6 @@ def waterbirds() -> Pool:
         rows = sorted(csv.DictReader(file), key=lambda row: row["split"])
     columns = {name: np.array([int(row[name]) for row in rows]) for name in ("y", "place", "split")}
     return Pool([table.parent / row["img_filename"] for row in rows], columns)
-
-
-def marked_waterbirds() -> Pool:
-    """A tag in one corner is a second cue. In training it is on 95% of waterbirds, and 5% of others."""
-    (files, columns), rng = waterbirds(), np.random.default_rng(0)
-    kept = np.flatnonzero((columns["split"] < 2) | (np.arange(len(files)) % 2 == 0))
-    columns = {name: column[kept] for name, column in columns.items()}
-    agrees = rng.random(len(kept)) < np.where(columns["split"], 0.5, 0.95)
-    columns["mark"] = columns["y"] ^ ~agrees
-    images = np.array([as_pixels(str(files[row]), Target(182, 182)) for row in kept])
-    return Pool(np.where(columns["mark"][:, None, None, None], tagged(images), images), columns)
-
-
-def tagged(images: np.ndarray) -> np.ndarray:
-    """With a white label, crossed by two black bars, near the top left corner."""
-    images, unit = images.copy(), images.shape[1] // 45
-    images[:, unit : 6 * unit, unit : 8 * unit] = 255
-    for top in (2, 4):
-        images[:, top * unit : (top + 1) * unit, 2 * unit : 7 * unit] = 0
-    return images
 
 
 def celeba() -> Pool:
@@ -113,37 +92,12 @@ def cifar10() -> Pool:
 
 
 def mnist() -> Pool:
-    return _small_images(read_digits(DataSettings()), _TRAINED_PER_CLASS)
-
-
-def ham10000() -> Pool:
-    """Lesions of the skin. A quarter of them are for the test, each with all its images."""
-    with (_root() / "ham10000" / "metadata.csv").open(newline="") as file:
-        rows = list(csv.DictReader(file))
-    named = {"diagnosis": "dx", "clinic": "dataset", "lesion": "lesion_id"}
-    columns = {
-        name: np.unique([row[heading] for row in rows], return_inverse=True)[1]
-        for name, heading in named.items()
-    }
-    columns["malignant"] = np.array([row["dx"] in ("mel", "bcc", "akiec") for row in rows], int)
-    columns["split"] = 2 * (columns["lesion"] % 4 == 0)
-    return Pool([_root() / "ham10000" / "images" / f"{r['image_id']}.jpg" for r in rows], columns)
+    return _small_images(read_digits(DataSettings()), 700)
 
 
 POOLS: dict[str, Callable[[], Pool]] = {
     pool.__name__: pool
-    for pool in (
-        waterbirds,
-        marked_waterbirds,
-        pacs,
-        pets,
-        celeba,
-        imagenette,
-        scenes,
-        cifar10,
-        mnist,
-        ham10000,
-    )
+    for pool in (waterbirds, pacs, pets, celeba, imagenette, scenes, cifar10, mnist)
 }
 
 
@@ -163,8 +117,8 @@ def _small_images(splits: CleanImages, most_trained: int) -> Pool:
         rows = np.concatenate([np.flatnonzero(labels == k)[:most] for k in np.unique(labels)])
         coloured = images[rows] if images.ndim == 4 else np.repeat(images[rows, ..., None], 3, -1)
         parts.append((coloured, labels[rows], np.full(len(rows), split)))
-    images, labels, split = map(np.concatenate, zip(*parts, strict=True))
-    return Pool(images, {"class": labels.astype(int), "split": split})
+    images, labels, numbers = map(np.concatenate, zip(*parts, strict=True))
+    return Pool(images, {"class": labels.astype(int), "split": numbers})
 
 
 def _root() -> Path:

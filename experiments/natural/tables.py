@@ -1,134 +1,85 @@
-"""The benchmark's rows as the tables of docs/results.md."""
+"""The rows of the benchmark of natural shortcuts, as tables."""
 
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from experiments.common import markdown_table, percent_and_spread
+from experiments.common import markdown_table
 from experiments.natural.sets import AS_PUBLISHED, DESIGNED_ON, UNSEEN
+from experiments.scoring import MODELS, Row, grouped, points, spread, thrown_away, where
 from experiments.shortcut_sets import RECIPES
 
-Rows = Sequence[dict[str, Any]]
-_AGREEMENTS = (0.9, 0.95, 0.98)
+Rows = Sequence[Row]
+USUAL = 0.95  # How often the cue agrees with the class, where no more is said.
 _PAIRINGS = {name: name for name in DESIGNED_ON} | {name: f"*{name}*" for name in UNSEEN}
+_WAY = ("set", "form", "agreement", "wrong")
 
 
-def tables(rows: Rows) -> dict[str, str]:
-    return {
-        make.__name__: make(rows) for make in (published, pairings, wrong_labels, controls, planted)
-    }
+def tables(rows: Rows) -> str:
+    def of(names: Sequence[str]) -> list[Row]:
+        ordered = sorted(
+            rows, key=lambda r: (r["form"] != "images", r["wrong"], r["agreement"] or 0)
+        )
+        return [row for name in names for row in where(ordered, set=name)]
+
+    return "\n\n".join(
+        [
+            "# Natural and planted shortcuts",
+            "Written by `python -m experiments.natural`. Figures are test percentages. Sets in "
+            "italics had no part in the design.",
+            "## The worst group, on the published sets",
+            _by_way(of([*AS_PUBLISHED]), "worst"),
+            f"## The pairings at {USUAL:.0%}, counted",
+            _counts(of([*_PAIRINGS])),
+            "## The worst group, on each pairing",
+            _by_way(of([*_PAIRINGS]), "worst"),
+            "## Group-balanced accuracy, with planted cues",
+            _by_way(of([*RECIPES]), "balanced") + "\n",
+        ]
+    )
 
 
-def published(rows: Rows) -> str:
+def _by_way(chosen: Rows, figure: str) -> str:
     lines = [
         [
-            name,
+            _PAIRINGS.get(name, name.replace("_", " ")),
+            form,
+            f"{agreement:.0%}" if agreement else "",
             f"{wrong:.0%}",
-            *(_spread(runs, model, "worst") for model in ("erm", "ours", "true")),
-            _spread(runs, "ours", "balanced"),
+            str(len(runs)),
+            *(spread(runs, model, figure) for model in (*MODELS, "true")),
+            ", ".join(f"{n} {kind}" for kind, n in Counter(r["verdict"] for r in runs).items()),
             _found(runs),
+            thrown_away(runs),
         ]
-        for name in AS_PUBLISHED
-        for wrong in (0.0, 0.05, 0.1)
-        if (runs := _where(rows, set=name, wrong=wrong))
+        for (name, form, agreement, wrong), runs in grouped(chosen, *_WAY)
     ]
-    return markdown_table(
-        [
-            "set",
-            "wrong labels",
-            "ERM",
-            "uLA+",
-            "true groups",
-            "uLA+, group-balanced",
-            "wrong labels found",
-        ],
-        lines,
-    )
+    header = ["class, cue", "as", "cue agrees", "wrong labels", "seeds", *MODELS.values()]
+    header += ["true groups", "verdicts", "wrong labels found: precision, recall"]
+    return markdown_table([*header, "rare examples thrown away"], lines)
 
 
-def pairings(rows: Rows) -> str:
-    def cell(runs: Rows) -> str:
-        if not runs:
-            return ""
-        erm, true = (_mean(runs, model) for model in ("erm", "true"))
-        return f"{erm:.0f} → **{_spread(runs, 'ours', 'worst')}** ({true:.0f})"
+def _counts(rows: Rows) -> str:
+    def means(model: str, form: str = "images", wrong: float = 0.0) -> np.ndarray:
+        chosen = where(rows, agreement=USUAL, form=form, wrong=wrong)
+        return np.array([points(runs, model, "worst").mean() for _, runs in grouped(chosen, "set")])
 
-    lines = [
-        [title, *(cell(_where(rows, set=name, agreement=a, wrong=0.0)) for a in _AGREEMENTS)]
-        for name, title in _PAIRINGS.items()
-    ]
-    return markdown_table(["class, cue", *(f"{a:.0%}" for a in _AGREEMENTS)], lines)
-
-
-def wrong_labels(rows: Rows) -> str:
-    shares = sorted({row["wrong"] for row in _where(rows, agreement=0.95)})
-    lines = [
-        [
-            title,
-            *(_spread(_where(runs, wrong=share), "ours", "worst") for share in shares),
-            _found(_where(runs, wrong=0.05)),
-        ]
-        for name, title in _PAIRINGS.items()
-        if (runs := _where(rows, set=name, agreement=0.95))
-    ]
-    return markdown_table(["class, cue", *(f"{s:.0%} wrong" for s in shares), "found at 5%"], lines)
-
-
-def controls(rows: Rows) -> str:
+    clean, true = means("ours"), means("true")
     lines = []
-    for wrong in (0.0, 0.05, 0.1):
-        if runs := _where(rows, agreement=0.0, wrong=wrong):
-            gains = np.array(
-                [100 * (run["ours"]["balanced"] - run["erm"]["balanced"]) for run in runs]
-            )
-            sets = np.array([run["set"] for run in runs])
-            by_set = min(gains[sets == name].mean() for name in set(sets))
-            called = sum(run["verdict"] == "shortcut" for run in runs)
-            lines.append(
-                [
-                    f"{wrong:.0%}",
-                    f"{gains.mean():+.1f}",
-                    f"{by_set:+.1f}",
-                    f"{gains.min():+.1f}",
-                    f"{called} of {len(runs)}",
-                ]
-            )
-    return markdown_table(
-        ["wrong labels", "mean", "worst set", "worst run", "called a shortcut"], lines
-    )
-
-
-def planted(rows: Rows) -> str:
-    lines = [
-        [
-            name.replace("_", " "),
-            *(
-                f"{_mean(runs, m, 'balanced'):.1f} ({_mean(runs, m):.0f})"
-                for m in ("erm", "earlier", "ours")
-            ),
-            ", ".join(sorted({f"`{run['verdict']}`" for run in runs})),
-        ]
-        for name in RECIPES
-        if (runs := _where(rows, set=name))
-    ]
-    return markdown_table(["set", "ERM", "`plus.recipe=1`", "uLA+", "verdict"], lines)
-
-
-def _where(rows: Rows, **values: Any) -> Rows:
-    return [row for row in rows if row.items() >= values.items()]
-
-
-def _mean(runs: Rows, model: str, figure: str = "worst") -> float:
-    return 100 * float(np.mean([run[model][figure] for run in runs]))
-
-
-def _spread(runs: Rows, model: str, figure: str) -> str:
-    figures = [run[model][figure] for run in runs if model in run]
-    return percent_and_spread(figures) if figures else ""
+    for form, wrong in (("images", 0.0), ("images", 0.05), ("images", 0.1), ("embeddings", 0.0)):
+        erm, balanced, ours = (means(model, form, wrong) for model in MODELS)
+        if len(ours) and len(ours) == len(true):
+            gained, possible = ours - erm, true - erm
+            marks = gained >= possible / 2, gained >= 0.8 * possible, ours >= clean - 5
+            figures = (f"{each.mean():.1f}" for each in (erm, balanced, ours, true))
+            counts = (f"{each.sum()} of {len(each)}" for each in marks)
+            lines.append([form, f"{wrong:.0%}", *figures, *counts])
+    header = ["as", "wrong labels", *MODELS.values(), "true groups", "half of the way"]
+    return markdown_table([*header, "80% of the way", "within 5 points of clean images"], lines)
 
 
 def _found(runs: Rows) -> str:
-    """Precision and recall, over all the runs' labels."""
-    wrong, flagged, both = np.sum([run["labels"] for run in runs] or [[0, 0, 0]], axis=0)
+    """Over all the runs' labels."""
+    wrong, flagged, both = np.sum([run["labels"] for run in runs], axis=0)
     return f"{both / max(flagged, 1):.2f}, {both / wrong:.2f}" if wrong else ""

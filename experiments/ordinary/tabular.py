@@ -145,7 +145,7 @@ PUT_ASIDE: dict[str, Maker] = {
     "three faint grades": partial(graded, 3, 2.0),
     "heavier tails, four classes": partial(blobs, shares=[1.0] * 4, gap=5.0, freedom=2.5),
     "a rare kind in each class": partial(rare_kinds, 2, 0.08, 4.0),
-    "a long tail of classes": partial(blobs, shares=0.6 ** np.arange(8), gap=4.0),
+    "a long tail of classes": partial(blobs, shares=[0.6**k for k in range(8)], gap=4.0),
     "skewed columns of unlike scale": partial(rescaled, 3.0, True),
     "10% wrong labels": partial(mislabelled, 0.1, 5),
 }

@@ -9,7 +9,7 @@ import pytest
 from tests import support
 from tests.audit.photos import audit_of, ula, write_photos
 from tests.planted import planted
-from ula_jax import pipeline
+from ula_jax import auditor
 
 
 def write_npz(path, features, labels=None, **arrays):
@@ -34,18 +34,16 @@ def test_a_cue_that_never_fails_shows_in_the_field(tmp_path):
     field = write_npz(tmp_path / "field.npz", *(each[:400] for each in drawn.test[:2]))
     assert ula("audit", data, f"--workdir={run}") == 0
     alone = audit_of(run)
-    assert (alone["verdict"]["kind"], alone["field"], alone["predictions"]) == (
-        "too_thin",
-        None,
-        None,
-    )
+    assert alone["verdict"]["reason"] == "hardly_any_mistakes"
+    assert "a cue never fails" in " ".join(alone["verdict"]["details"])
+    assert (alone["field"], alone["predictions"]) == (None, None)
 
     assert ula("audit", data, f"--workdir={run}", f"--field={field}") == 0
     found = audit_of(run)
-    assert (found["format"], found["verdict"]["kind"]) == (2, "field_drop")
+    assert (found["format"], found["verdict"]["kind"]) == (3, "field_drop")
     assert found["field"]["held_out_accuracy"] > 0.99 > 0.7 > found["field"]["accuracy"]
     assert f"{found['field']['accuracy']:.1%}" in found["verdict"]["headline"]
-    assert "easy task" not in " ".join(found["verdict"]["details"])
+    assert "task is easy" not in " ".join(found["verdict"]["details"])
     assert all(each["looks_different"] for each in found["field"]["classes"])
 
     # The field data changes no model, and training keeps what the audit found.
@@ -60,12 +58,10 @@ def test_a_cue_that_never_fails_shows_in_the_field(tmp_path):
     assert scores["trained_on"] == 0
 
     unlabelled = write_npz(tmp_path / "unlabelled.npz", drawn.features[:50] + 1e-3)
-    before = (run / "results.json").read_bytes()
     assert ula("audit", data, f"--workdir={run}", f"--field={unlabelled}") == 0
     assert (audit_of(run)["field"]["accuracy"], audit_of(run)["field"]["copies"]) == (None, 50)
-    assert (run / "results.json").read_bytes() == before
-    assert ula("audit", data, f"--workdir={run}") == 0
-    assert audit_of(run)["field"] is None
+    assert support.results(run)["verdict"] == audit_of(run)["verdict"] != found["verdict"]
+    assert (run / "model.safetensors").read_bytes() == models[0]
 
 
 @pytest.mark.parametrize(
@@ -207,7 +203,9 @@ def test_words_name_the_cue_and_train_past_it(tmp_path, flags):
     assert results["ignored"]["phrases"] == ["water", "a desert"]
     assert ula("train", root, f"--workdir={tmp_path / 'cast'}", "--ignore=Color cast", *flags) == 0
     assert support.results(tmp_path / "cast")["ignored"]["properties"] == ["colour cast"]
-    assert (run / "report.html").read_text().partition('id="examples"')[0].count("<img") >= 8
+    assert (run / "report.html").read_text().partition('id="words"')[2].partition("</section>")[
+        0
+    ].count("<img") >= 8
 
 
 @pytest.mark.usefixtures("colour_reader")
@@ -241,12 +239,9 @@ def test_mistakes_come_before_the_work(tmp_path, flags, refusal, monkeypatch):
 
 def test_many_images_get_a_first_report_from_a_sample(tmp_path, flags, monkeypatch):
     root, run = write_photos(tmp_path / "photos", 40, 0.5), tmp_path / "run"
-    monkeypatch.setattr(pipeline, "SAMPLE_SIZE", 30)
+    monkeypatch.setattr(auditor, "SAMPLE_SIZE", 30)
     with monkeypatch.context() as patch:
-        patch.setattr(pipeline, "write_evidence", None)
-        patch.setattr(
-            pipeline, "wording_for", lambda _: patch.setattr(pipeline.RunFolder, "claim", None)
-        )
+        patch.setattr(auditor.RunFolder, "claim", None)
         with pytest.raises(TypeError):  # As if it were killed before it had claimed the folder.
             ula("audit", root, f"--workdir={run}", *flags)
     assert audit_of(run)["sample"] == {"count": 30, "of": 80}

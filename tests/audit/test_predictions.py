@@ -65,6 +65,17 @@ def test_the_field_is_told_from_data_with_the_same_names(read):
     assert read(both, ("photos", "field")) == {"data": [1] * 4, "field": [0, 1, 1, 0]}
 
 
+@pytest.mark.parametrize("top", ["image,007,Dog", "path,p_007,P(dog)"])
+def test_probabilities_are_read_by_their_highest(read, top):
+    chances = ["0.9,0.1", "0.2,0.8", "1e-3,0.999", "60%,40%"]
+    assert read(table(NAMES, chances, top)) == {"data": [0, 1, 1, 0]}
+
+
+def test_names_that_fit_two_sets_alike_are_not_guessed_at(read):
+    with pytest.raises(UserError, match="not unique"):
+        read(table(NAMES), ("photos", "field"))
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -4,10 +4,26 @@ import dataclasses
 
 import numpy as np
 
+from ula_jax.audit.observations import Observations
 from ula_jax.data.types import BiasLabels, Catalog, Dataset, EvaluationData, Examples, TrainingData
-from ula_jax.report.observations import Observations, Verdict
+from ula_jax.report.page import render_page
 
-VERDICT = Verdict("shortcut", "The data has a shortcut.", ("First detail.", "Second detail."))
+HEADLINE = "The data has a shortcut."
+
+
+def audit(kind="shortcut", headline=HEADLINE, details=("First detail.", "Second detail.")):
+    verdict = {"kind": kind, "reason": "view", "check": None}
+    return {
+        "format": 3,
+        "verdict": verdict | {"headline": headline, "details": details},
+        "cues": [{"source": "finder"}] * (kind == "shortcut"),
+        **{key: [] for key in ("findings", "outcome", "steps")},
+    }
+
+
+def render_audit(title, evidence, found=None):
+    return render_page(None, {}, {"dataset": title, **evidence}, found or audit())
+
 
 # (label, the proxy's probabilities, ERM's prediction, uLA's). The last five are for validation.
 PETS = [
@@ -48,7 +64,7 @@ def pets(classes=("cat", "dog", "eel"), side=8, **names):
     labels, chances, erm, ula = map(np.array, zip(*PETS, strict=True))
     images = np.arange(0, 100, 10, np.uint8)[:, None, None, None] * np.ones((side, side, 3), "u1")
     data = dataset(labels, 5, classes, images, **names)
-    return data, Observations(VERDICT, np.log(chances) + 3, "a probe", {"ERM": erm, "uLA": ula})
+    return data, Observations(np.log(chances) + 3, "a probe", {"ERM": erm, "uLA": ula})
 
 
 def with_training(data, **changes):
@@ -69,7 +85,7 @@ def crowd(num_classes, size, classes=None, **options):
     models = {title: np.where(held_out, mostly(0.8), -1) for title in ("ERM", "uLA")}
     classes = classes or [f"class {label}" for label in range(num_classes)]
     data = dataset(labels, num_train, classes, **options)
-    return data, Observations(VERDICT, logits, "a probe", models)
+    return data, Observations(logits, "a probe", models)
 
 
 def results(groups=(), **changes):

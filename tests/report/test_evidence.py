@@ -9,10 +9,10 @@ import pytest
 from PIL import Image
 
 from tests.report import scenes
+from tests.report.scenes import render_audit
+from ula_jax.audit.cells import MAX_CELLS, MAX_GALLERIES, cell_rows, gather
 from ula_jax.data.images import LazyImages
 from ula_jax.data.types import Examples
-from ula_jax.report.evidence import MAX_CELLS, MAX_GALLERIES, cell_rows, gather
-from ula_jax.report.page import render_audit
 from ula_jax.report.thumbnails import thumbnail
 
 

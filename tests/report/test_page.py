@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from tests.report import scenes
-from ula_jax.report.evidence import cell_rows, gather
-from ula_jax.report.page import render_audit, render_page
-from ula_jax.shortcuts.finding import Kind
+from tests.report.scenes import render_audit
+from ula_jax.audit.cells import cell_rows, gather
+from ula_jax.report.page import render_page
+from ula_jax.shortcuts.kinds import Kind
 
 GROUPS = [(0, 0, 49, 1.0, 47 / 49), (0, 1, 3, 1 / 3, 2 / 3), (1, 0, 0, None, None)]
 
@@ -28,27 +29,26 @@ def rows(markup):
 
 def test_the_verdict_opens_the_page_and_the_sections_follow():
     evidence = gather(*scenes.pets(warnings=["Two images are identical."]))
-    page = render_page(scenes.results(GROUPS), scenes.histories(), evidence)
+    page = render_page(scenes.results(GROUPS), scenes.histories(), evidence, scenes.audit())
     opening = page[page.index('<div class="verdict shortcut">') : page.index("<nav>")]
-    assert words(opening) == "The data has a shortcut."
+    assert words(opening).startswith(scenes.HEADLINE)
     assert (
         " ".join(sections(page))
-        == "examples warnings result details confusion errors training groups"
+        == "result warnings examples details confusion errors training groups"
     )
     assert "First detail. Second detail." in words(sections(page)["details"])
     assert "mislabelled or hard" in sections(page)["examples"]
     assert (
         " ".join(sections(render_audit("pets", evidence)))
-        == "examples warnings details confusion errors"
+        == "warnings examples details confusion errors"
     )
 
 
 @pytest.mark.parametrize("kind", typing.get_args(Kind))
 def test_only_a_verdict_of_shortcut_lets_the_sections_speak_of_one(kind):
-    data, seen = scenes.pets()
-    evidence = gather(data, seen._replace(verdict=scenes.VERDICT._replace(kind=kind)))
+    evidence = gather(*scenes.pets())
     results = scenes.own_results(["cat", "dog"], ["sofa", "lawn"], GROUPS)
-    page = sections(render_page(results, scenes.histories(), evidence))
+    page = sections(render_page(results, scenes.histories(), evidence, scenes.audit(kind)))
     speaking = [anchor for anchor, section in page.items() if "shortcut" in section.lower()]
     assert speaking == (["examples", "errors"] if kind == "shortcut" else [])
 
@@ -142,9 +142,9 @@ def test_a_single_epoch_and_a_loss_that_is_not_finite(score):
 def test_what_is_unknown_is_left_out():
     data, seen = scenes.pets()
     without_proxy = seen._replace(proxy_logits=None)
-    page = render_page(scenes.results(), {}, gather(data, without_proxy))
+    page = render_page(scenes.results(), {}, gather(data, without_proxy), scenes.audit())
     assert list(sections(page)) == ["result", "details"]
-    assert scenes.VERDICT.headline in page
+    assert scenes.HEADLINE in page
     assert cell_rows(data, without_proxy)[1] == []
     without_models = gather(data, seen._replace(predictions={}))
     assert list(sections(render_audit("pets", without_models))) == [
@@ -176,11 +176,12 @@ def test_every_string_of_the_users_stays_text(num_classes, padding):
     images = np.zeros((200, 1, 1, 3), "u1")
     names = {"classes": classes, "paths": [odd] * 200, "warnings": [odd]}
     data, seen = scenes.crowd(num_classes, 200, images=images, **names)
-    seen = seen._replace(verdict=scenes.Verdict("shortcut", odd, (odd,)), proxy=odd)
+    seen, audit = seen._replace(proxy=odd), scenes.audit("shortcut", odd, (odd,))
     groups = [(label, bias, 20, 0.5, 0.5) for label in range(num_classes) for bias in range(4)]
     results = scenes.own_results(classes, [odd] * 4, groups, dataset=odd)
     evidence = gather(scenes.with_bias(data, [0] * 160, [0] * 40, [odd]), seen)
-    page = render_page(results, scenes.histories(), evidence) + render_audit(odd, evidence)
+    page = render_page(results, scenes.histories(), evidence, audit)
+    page += render_audit(odd, evidence, audit)
     assert r"&lt;x&gt;&#34;x&#39;x&amp;x\xe9\u202e" in page
     assert not re.search("<x|\"x|'x|&x|\udce9|\u202e", page)
 

@@ -6,8 +6,8 @@ import pytest
 from tests.audit import photos
 from tests.layouts.weights import write_weights
 from tests.report import scenes
+from ula_jax.audit.cells import gather
 from ula_jax.models.resnet import resnet18
-from ula_jax.report.evidence import gather
 from ula_jax.report.page import render_page
 
 pytestmark = pytest.mark.second_tier

@@ -8,35 +8,25 @@ import ula_jax
 from tests import support
 from tests.planted import planted
 from ula_jax.errors import UserError
-from ula_jax.shortcuts.finder import find
+from ula_jax.shortcuts.features import Features
+from ula_jax.shortcuts.finder import Known, find
 from ula_jax.shortcuts.finding import Finding
-from ula_jax.shortcuts.verdict import Subject, verdict_of_finding
 
 
 def found_in(data, **options):
     return ula_jax.find_shortcut(data.features, data.labels, **options)
 
 
-def words(finding, labels):
-    names = [str(row) for row in range(len(labels))]
-    verdict = verdict_of_finding(
-        finding,
-        Subject(labels, "rows", names, names),
-        [finding.plain.predictions, finding.head.predictions],
-        trained=True,
-    )
-    return " ".join([verdict.headline, *verdict.details])
-
-
 @pytest.mark.parametrize("agreement", [0.9, 0.98])
 def test_a_cue_is_found_and_ignored(agreement):
     finding = found_in(data := planted(agreement=agreement))
-    assert (finding.kind, finding.strength) == ("shortcut", 1)
+    assert (finding.kind, finding.reason, finding.strength) == ("shortcut", "both_sides", 1)
     assert np.mean(finding.bias == data.cue) > 0.99
     assert data.accuracies(finding.head).min() > data.accuracies(finding.plain).min() + 0.1
-    assert data.accuracies(finding.head).min() > {0.9: 0.85, 0.98: 0.75}[agreement]
+    assert data.accuracies(finding.head).min() > 0.85
     assert finding.noise.rate < 0.005
-    assert "gives the same signs" in words(finding, data.labels)
+    features, _, cue = data.test
+    assert np.mean(finding.cues[0].read(Features([features])) == cue) > 0.99
 
 
 def test_its_bias_and_prior_go_straight_into_the_loss():
@@ -65,7 +55,7 @@ def test_wrong_labels_are_told_from_contradictions(wrong):
     flagged, is_wrong = finding.noise.likelier != data.labels, data.labels != data.true
     assert finding.noise.rate == pytest.approx(wrong, abs=0.012)
     assert min(is_wrong[flagged].mean(), flagged[is_wrong].mean()) > 0.8
-    assert flagged[(data.cue != data.true) & ~is_wrong].mean() < 0.4
+    assert flagged[(data.cue != data.true) & ~is_wrong].mean() < 0.15
     assert data.accuracies(finding.head).min() > 0.8
 
 
@@ -77,47 +67,60 @@ def test_without_a_cue_nothing_is_lost(wrong, seed):
     np.testing.assert_allclose(finding.log_prior, np.log(0.5), rtol=1e-6)
 
 
-def test_no_shortcut_says_what_could_not_be_seen():
-    text = words(found_in(data := planted(cue=0)), data.labels)
-    assert text.startswith("No shortcut was found.")
-    assert "speaks against" in text
-    assert "could not have seen" in text
-
-
 def test_a_stray_class_hides_no_cue():
-    clean = (data := planted()).accuracies(found_in(data).head).min()
-    data.labels[5] = 2
-    assert data.accuracies(found_in(data).head).min() > clean - 0.03
+    (data := planted()).labels[5] = 2
+    assert data.accuracies(found_in(data).head).min() > 0.85
 
 
 def test_a_long_tail_hides_no_cue():
     finding = found_in(data := planted(classes=10, signal=5, cue=9, tail=0.7))
     assert finding.kind == "shortcut"
-    assert data.accuracies(finding.head).mean() > data.accuracies(finding.plain).mean() + 0.02
+    assert data.accuracies(finding.head).mean() > data.accuracies(finding.plain).mean() + 0.08
 
 
 def test_a_mark_on_one_class_is_found_and_the_other_classes_are_left_alone():
     finding = found_in(data := planted(classes=10, signal=4, cue=8, agreement=0.98, marked=True))
-    assert (finding.kind, finding.figures["cued_classes"], len(set(finding.bias))) == (
-        "shortcut",
-        [0],
-        2,
-    )
+    assert (finding.kind, len(set(finding.bias))) == ("shortcut", 2)
     assert data.accuracies(finding.head).mean() > 0.8 > 0.7 > data.accuracies(finding.plain).mean()
 
 
-def test_the_correction_grows_with_the_evidence():
-    strengths = [found_in(planted(cue=cue)).strength for cue in (2.5, 5, 6)]
-    assert (strengths[0], strengths[-1]) == (0, 1)
-    assert any(0 < strength < 1 for strength in strengths)
+def test_a_strength_picks_a_point_of_the_trade_off():
+    data = planted()
+    findings = [found_in(data, correct=strength) for strength in (0, 0.5, 1)]
+    assert [each.strength for each in findings] == [0, 0.5, 1]
+    worst = [data.accuracies(each.head).min() for each in findings]
+    assert worst[0] + 0.03 < worst[1] < worst[2] - 0.03
+    *steps, chosen = findings[1].trade_off
+    assert chosen == steps[5]
+    assert steps[0].explained > steps[-1].explained
+    assert steps[0].contradicting < steps[-1].contradicting
 
 
 def test_it_can_be_overruled():
     data = planted(agreement=0.998)
-    assert (found_in(data).kind, found_in(data, correct="always").strength) == ("too_thin", 1)
+    assert (found_in(data).strength < 1, found_in(data, correct="always").strength) == (True, 1)
     never = found_in(planted(wrong=0.05), correct="never")
     assert (never.kind, never.strength) == ("shortcut", 0)
     np.testing.assert_array_equal(never.head.kernel, never.plain.kernel)
+
+
+def test_two_cues_in_earlier_views_are_corrected_together():
+    rng, labels = np.random.default_rng(0), np.arange(6000) % 2
+    cues = labels ^ (rng.random((2, 6000)) > np.where(np.arange(6000) < 3000, 0.93, 0.5))
+    *earlier, last = rng.normal(size=(3, 6000, 16)).astype(np.float32)
+    for view, cue in zip(earlier, cues, strict=True):
+        view[:, 0] += 7 * cue
+    last[:, :3] += np.c_[3 * labels, 5 * cues.T]
+    finding = find(Features([view[:3000] for view in (*earlier, last)]), labels[:3000], 2)
+    assert sorted(cue.proxy.view for cue in finding.cues) == [0, 1]
+    against_both = np.flatnonzero((cues != labels).all(axis=0) & (np.arange(6000) >= 3000))
+    erm, ours = (
+        np.mean(
+            (last @ head.kernel + head.bias).argmax(axis=1)[against_both] == labels[against_both]
+        )
+        for head in (finding.plain, finding.head)
+    )
+    assert erm < 0.5 < 0.8 < ours
 
 
 def test_a_few_tags_name_a_cue_that_is_too_faint_to_find():
@@ -127,7 +130,7 @@ def test_a_few_tags_name_a_cue_that_is_too_faint_to_find():
         np.r_[:36, np.flatnonzero(data.cue != data.true)[-24:]],
     )
     tags[known] = data.cue[known]
-    tagged = find([data.features], data.labels, 2, tags=tags)
+    tagged = find(Features([data.features]), data.labels, 2, known=Known(tags=tags))
     assert (found_in(data).strength, tagged.strength, tagged.figures["tags"]["count"]) == (0, 1, 60)
     assert data.accuracies(tagged.head).min() > data.accuracies(tagged.plain).min() + 0.05
 
@@ -141,15 +144,15 @@ def test_copies_of_noise_are_at_chance(jitter, is_grouped):
         features, labels, group=rows.astype(str) if is_grouped else None
     )
     assert np.mean(finding.head.predictions == labels) < 0.6
-    assert finding.counted.sum() == (pytest.approx(2000, abs=5) if is_grouped else 250)
-    assert words(finding, labels).startswith("Accuracy is at chance")
+    assert finding.counted.sum() == (2000 if is_grouped else 250)
+    assert (finding.kind, finding.reason) == ("unlearnable", "at_chance")
 
 
 def test_an_outlying_row_is_named_and_changes_nothing():
     data = planted(count=2001)
     data.features[7, 3] = -9999
     finding, rest = found_in(data), np.arange(2001) != 7
-    assert "row 7." in words(finding, data.labels)
+    assert finding.figures["outliers"] == [7]
     without = ula_jax.find_shortcut(data.features[rest], data.labels[rest])
     np.testing.assert_array_equal(finding.head.kernel, without.head.kernel)
 
@@ -157,7 +160,7 @@ def test_an_outlying_row_is_named_and_changes_nothing():
 def test_a_finding_is_stored_whole():
     finding = found_in(planted(wrong=0.05))
     again = Finding.from_bytes(finding.to_bytes())
-    jax.tree.map(np.testing.assert_array_equal, vars(again), vars(finding))
+    np.testing.assert_equal(vars(again), vars(finding))
 
 
 @pytest.mark.parametrize(

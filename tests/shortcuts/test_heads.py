@@ -3,7 +3,7 @@ import pytest
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from ula_jax.shortcuts.corrections import log_prior
+from ula_jax.shortcuts.evidence import cell_counts, log_shares
 from ula_jax.shortcuts.heads import Recipe, Task, batches, fit, held_out_logits, scaling_of
 
 
@@ -14,7 +14,7 @@ def problem():
     guesses = np.where(rng.random(600) < 0.8, labels, rng.integers(3, size=600))
     features = rng.normal(size=(600, 5)) + np.eye(3, 5)[labels] + np.eye(3, 5, 2)[guesses]
     features = (features * [1, 10, 0.2, 1, 3] + 7).astype(np.float32)
-    prior = log_prior(labels, guesses, np.ones(600), (3, 3))
+    prior = log_shares(cell_counts(labels, guesses, np.ones(600), (3, 3)) + 1)
     recipes = [
         Recipe(penalty, eta * prior, guesses, np.exp(-power * prior[labels, guesses]))
         for penalty, eta, power in ((0.3, 0, 0), (1.0, 1, 0), (0.3, 0.65, 0.5))

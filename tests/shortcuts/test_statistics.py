@@ -10,17 +10,45 @@ from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from ula_jax.shortcuts import noise, rows
-from ula_jax.shortcuts.corrections import log_prior
+from ula_jax.shortcuts.adjustment import adjustment_for
+from ula_jax.shortcuts.calibration import calibration_for
+from ula_jax.shortcuts.discriminants import discriminant, principal
 from ula_jax.shortcuts.evidence import ordinary_depths, weigh
-from ula_jax.shortcuts.heads import scaling_of
-from ula_jax.shortcuts.proxies import discriminant, principal
+from ula_jax.shortcuts.examples import Examples
+from ula_jax.shortcuts.familiarity import Familiar
+from ula_jax.shortcuts.rules import RULES
+
+
+def prior_of(labels, *cues):
+    rows, rng = np.arange(len(labels)), np.random.default_rng(0)
+    examples = Examples.of(np.eye(len(labels), 2), np.array(labels), 2, rows, rows, RULES, rng)
+    return np.exp(adjustment_for(list(map(np.array, cues)), examples, examples.weights).offsets)
 
 
 def test_the_prior_adds_one_to_each_count():
-    prior = log_prior(
-        np.array([0, 0, 0, 0, 1, 1]), np.array([0, 0, 0, 1, 1, 1]), np.ones(6), (2, 2)
-    )
-    assert_allclose(np.exp(prior), [[4 / 5, 2 / 5], [1 / 5, 3 / 5]], rtol=1e-6)
+    prior = prior_of([0, 0, 0, 0, 1, 1], [0, 0, 0, 1, 1, 1])
+    assert_allclose(prior[[0, -1]], [[4 / 5, 1 / 5], [2 / 5, 3 / 5]], rtol=1e-6)
+
+
+def test_two_cues_that_say_the_same_count_once():
+    labels, cue = [0, 0, 0, 0, 1, 1], [0, 0, 0, 1, 1, 1]
+    assert_allclose(prior_of(labels, cue, cue), prior_of(labels, cue), rtol=1e-5)
+
+
+def test_calibration_undoes_a_scale_and_a_balancing():
+    rng, shifts = np.random.default_rng(0), np.log([0.9, 0.08, 0.02])
+    logits = 2 * rng.normal(size=(20_000, 3))
+    labels = (logits + shifts + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    found = calibration_for(logits / 5, labels, np.ones(20_000))
+    assert found.scale == pytest.approx(5, rel=0.05)
+    assert_allclose(np.diff(found.shifts), np.diff(shifts), atol=0.15)
+
+
+def test_copies_do_not_narrow_what_is_familiar():
+    known, new = np.random.default_rng(0).normal(size=(2, 900, 16))
+    familiar = Familiar.of(np.repeat(known, 2, axis=0), np.arange(1800) // 2)
+    assert np.mean(familiar.distances(new) > 1) < 0.025
+    assert np.mean(familiar.distances(new + 2) > 1) > 0.95
 
 
 def test_ordinary_depths_by_hand():
@@ -40,9 +68,8 @@ def test_only_contradictions_of_a_cue_are_evidence(source, least, most):
     cue = labels ^ (is_odd & (source != "borderline"))
     proxy = (2 if source == "borderline" else 6) * np.eye(2)[cue] + rng.normal(size=(4000, 2))
     head = 3 * np.eye(2)[cue if source == "wrong" else labels] + rng.normal(size=(4000, 2))
-    evidence = weigh(proxy, labels, np.ones(4000), head)
+    evidence = weigh(proxy, labels, np.ones(4000), head, RULES.allowance, 1)
     assert least <= evidence.weight.sum() <= most
-    assert evidence.conflicts.sum() == pytest.approx(is_odd.sum() * (source == "cue"), abs=15)
 
 
 @pytest.mark.parametrize(("classes", "rate"), [(2, 0.0), (2, 0.1), (5, 0.2)])
@@ -51,7 +78,7 @@ def test_the_rate_and_the_doubts_are_those_of_the_model_that_made_the_labels(cla
     logits, offsets = 4 * rng.normal(size=(8000, classes)), rng.normal(size=(8000, classes))
     true = (logits + offsets + rng.gumbel(size=logits.shape)).argmax(axis=1)
     labels = (true + (rng.random(8000) < rate) * rng.integers(1, classes, 8000)) % classes
-    found = noise.estimate(logits / 3, offsets, labels, np.ones(8000))
+    found = noise.estimate([logits / 3], offsets, labels, np.ones(8000)).noise
     own = softmax(logits + offsets, axis=1)[np.arange(8000), labels]
     astray = rate / (classes - 1) * (1 - own)
     assert found.rate == pytest.approx(rate, abs=0.012)
@@ -64,10 +91,10 @@ def test_components_and_discriminants_are_scikit_learns():
     view = ((rng.normal(size=(600, 6)) + np.eye(3, 6)[labels]) @ rng.normal(size=(6, 6))).astype(
         "f4"
     )
-    points = principal(view, scaling_of(view), 4, rng)
+    points = principal(view, 4)
     theirs = PCA(4).fit_transform((view - view.mean(0)) / view.std(0)) / 6**0.5
     assert_allclose(np.abs(points), np.abs(theirs), atol=1e-3)
-    kernel, bias = discriminant(points, labels, np.ones(600), 3, 0.0, 0)
+    kernel, bias = discriminant(3, 0.0)(points, labels, np.ones(600))
     lda = LinearDiscriminantAnalysis(solver="lsqr").fit(points, labels)
     assert_allclose(softmax(points @ kernel + bias, axis=1), lda.predict_proba(points), atol=1e-3)
 

@@ -1,6 +1,7 @@
 """Each archive is what `make_archive` gave with an earlier release. Never make one again."""
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from ula_jax.config.settings import DataSettings
 from ula_jax.data.own import from_arrays
 from ula_jax.data.sources import fingerprint
 from ula_jax.runs.folder import RunFolder, default_workdir
-from ula_jax.runs.migrations import as_begun
+from ula_jax.runs.migrations import as_begun, settled
 from ula_jax.runs.resolving import resolved
 
 
@@ -60,25 +61,61 @@ def test_a_finished_run_opens_whole_and_unchanged(expected, name, capsys, tmp_pa
 
 
 @pytest.mark.parametrize("name", KILLED)
-def test_a_killed_run_ends_as_the_unbroken_one_did(expected, name):
+def test_a_killed_run_continues_from_all_that_it_stored(expected, name, capsys):
     run, unbroken, stored = Path("killed", name), Path("runs", name), expected["runs"][name]
+    before, begun = support.snapshot(run), support.metrics(run) if name != "embeddings" else []
     assert main([*stored["command"], f"--workdir={run}"]) == 0
-    model = ula_jax.load(run)
-    np.testing.assert_allclose(model.logits(inputs_for(model)), stored["logits"], atol=0.01)
     ours, theirs = support.results(run), support.results(unbroken)
-    assert ours["verdict"]["kind"] == theirs["verdict"]["kind"]
-    assert ours.get("search", {}).get("head") == theirs.get("search", {}).get("head")
-    if name != "embeddings":
-        losses = [[record["loss"] for record in support.metrics(each)] for each in (run, unbroken)]
+    assert ours["test"]["accuracy"] > theirs["test"]["accuracy"] - 0.05
+    assert all(record in support.metrics(run) for record in begun)
+    # Only a network that has trained with a stored finding goes on with it.
+    is_same = name == "plus_clustered" or (name, theirs["format"]) == ("plus_fine_tuned", 2)
+    assert ("today's finder" in capsys.readouterr().err) is not is_same
+    if (finding := before.get(run / "finding.safetensors")) is not None:
+        assert (run / "earlier_release/finding.safetensors").read_bytes() == finding
+    if is_same:
+        model = ula_jax.load(run)
+        losses = [
+            [r["loss"] for r in support.metrics(each) if r["stage"] == "finetune"]
+            for each in (run, unbroken)
+        ]
         assert losses[0] == pytest.approx(losses[1], rel=5e-3)
+        assert (
+            model.logits(inputs_for(model)).argmax(1).tolist()
+            == np.argmax(stored["logits"], 1).tolist()
+        )
 
 
-def test_an_audit_reports_and_is_trained_on_with_its_own_finding(expected):
+def test_an_audit_reports_and_is_trained_on(expected):
+    before = Path("audit/evidence.json").read_bytes()
     assert main(["report", "audit"]) == 0
     assert main([*expected["runs"]["photographs"]["command"], "--workdir=audit"]) == 0
+    assert Path("audit/earlier_release/evidence.json").read_bytes() == before
     ours, theirs = support.results(Path("audit")), support.results(Path("runs/photographs"))
-    assert ours["search"]["head"] == theirs["search"]["head"]
-    assert ours["test"]["accuracy"] == pytest.approx(theirs["test"]["accuracy"], abs=0.011)
+    assert ours["test"]["accuracy"] > theirs["test"]["accuracy"] - 0.05
+
+
+def test_a_finished_run_takes_an_audit_and_keeps_its_model(expected):
+    run = shutil.copytree("runs/embeddings", Path("audited"))
+    before = (run / "model.safetensors").read_bytes(), support.results(run)["test"]
+    assert main(["audit", "rows.npz", "--field=rows.npz", f"--workdir={run}"]) == 0
+    assert json.loads((run / "audit.json").read_text())["field"]["cue_agreement"]["here"] < 0.7
+    assert ((run / "model.safetensors").read_bytes(), support.results(run)["test"]) == before
+
+
+def test_what_format_2_was_asked_and_wrote_still_opens(expected):
+    if not Path("asked").exists():
+        pytest.skip("Format 1 had no questions.")
+    assert main(["report", "asked"]) == main(["report", "ignoring"]) == 0
+    for run, anchors in (
+        ("asked", ("field", "yours")),
+        ("ignoring", ("evaluations", "properties")),
+    ):
+        page = Path(run, "report.html").read_text(encoding="utf-8")
+        assert all(f'<section id="{anchor}"' in page for anchor in anchors)
+    assert main(["export", "ignoring"]) == 0
+    assert main(["predict", "runs/embeddings", "field.npz", "--out=predicted.csv"]) == 0
+    assert main(["evaluate", "ignoring", "photos/data.csv", "--out=scores.json"]) == 0
 
 
 def test_a_changed_flag_is_not_hidden_by_the_migration(expected, refusal):
@@ -90,8 +127,10 @@ def test_a_changed_flag_is_not_hidden_by_the_migration(expected, refusal):
 def test_the_same_command_finds_its_default_folder(expected):
     (old,) = Path("runs").glob("rows-ula_plus-*")
     # The name depends on where the data lies, and on what were then the defaults.
-    fields = {"data.root": "rows.npz", "seed": 1, "model.backbone": "resnet18"}
-    fields |= {"finetune.learning_rate": 2e-5, "baseline.learning_rate": 2e-5}
+    fields = {"data.root": "rows.npz", "seed": 1}
+    if support.results(old)["format"] == 1:
+        fields |= {"finetune.learning_rate": 2e-5, "baseline.learning_rate": 2e-5}
+        fields |= {"model.backbone": "resnet18"}
     old.rename(then := default_workdir(settings_from(load_config("own", fields))))
     assert main(["train", "rows.npz", "--config.seed=1"]) == 0
     assert list(Path("runs").glob("rows-ula_plus-*")) == [then]
@@ -99,6 +138,8 @@ def test_the_same_command_finds_its_default_folder(expected):
 
 def test_a_run_with_the_usual_weights_keeps_its_backbone(expected, tmp_path):
     stored = json.loads(Path("runs/photographs/config.json").read_text())
+    if stored["format"] > 1:
+        pytest.skip("Later formats store what their open fields came to.")
     stored["model"] |= {"width": 64, "weights": "auto"}
     stored["data"]["image_size"] = 0
     (tmp_path / "config.json").write_text(json.dumps(stored))
@@ -108,7 +149,7 @@ def test_a_run_with_the_usual_weights_keeps_its_backbone(expected, tmp_path):
         "resnet18",
         "timm/resnet18.a1_in1k",
     )
-    assert (settings.data.largest_side, settings.plus.recipe) == (224, 1)
+    assert settings.data.largest_side == 224
 
 
 def test_a_sweep_keeps_its_trials_and_takes_more(expected):
@@ -124,7 +165,7 @@ def test_a_sweep_keeps_its_trials_and_takes_more(expected):
 def test_a_run_of_format_1_has_its_test_only_classes_among_its_own():
     split, labels = np.array(["train"] * 8 + ["test"] * 2), np.array([*"acacacac", "b", "c"])
     dataset = from_arrays(np.eye(10), labels, DataSettings(), 0, split=split)
-    then = as_begun(dataset, {"plus.recipe": 1})
+    then = as_begun(dataset, settled({}, {}, 1)[1])
     assert (dataset.catalog.class_names, then.catalog.class_names) == (("a", "c"), ("a", "b", "c"))
     assert (set(then.training.labels()), list(then.test.examples.labels)) == ({0, 2}, [1, 2])
     assert fingerprint(then) == "09ea7cbaf1af112f"  # As that release hashed it.

@@ -1,1 +1,1 @@
-"""What an audit adds to the finder: a name for the cue, and checks on other data and models."""
+"""What can be said of some data and its models. It has no sentences: `report` writes those."""

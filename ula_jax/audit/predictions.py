@@ -1,29 +1,26 @@
 """Reads the predictions of a user's own model, and finds the example that each is for."""
 
 # Paths are strings here, since a Path interns its parts, and Python 3.12 never frees those.
-# ruff: noqa: PTH100, PTH110, PTH118, PTH121
+# ruff: noqa: PTH110, PTH118
 
-import itertools
 import logging
 import os
-import posixpath
-import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ula_jax.audit.pools import DATA, Pool
-from ula_jax.data.formats import has_image_suffix
 from ula_jax.data.own.columns import Columns, read_columns
-from ula_jax.data.own.names import match_names, whole_number
+from ula_jax.data.own.locating import ImageFinder
+from ula_jax.data.own.names import match_names, number_of, tidy, whole_number
 from ula_jax.data.own.roles import HEADINGS
 from ula_jax.data.sheet import keyword
 from ula_jax.data.types import About
 from ula_jax.errors import UserError
 from ula_jax.models.pretrained import refuse_pickles
-from ula_jax.wording import counted, printable, some
+from ula_jax.wording import counted, some
 
 _log = logging.getLogger(__name__)
 _PATH = (*HEADINGS["path"], "name", "names", "id", "imageid", "imgid", "row")
@@ -32,7 +29,10 @@ _PREDICTION = (
     "predictedclass", "predlabel", "predclass",
 )  # fmt: skip
 _LEAST_PART = 20
-_FORM = "Give a table with the columns `path` and `prediction`, as `ula predict` writes it."
+_FORM = (
+    "Give a table with the columns `path` and `prediction`, or with a column of probabilities "
+    "under each class's name. Write names, since a class's number depends on their order."
+)
 _TITLES = {"test": "test split", "field": "field data"}
 
 
@@ -48,24 +48,23 @@ def read_predictions(
     A split may be left out as a whole. `unscored` are examples that the file may have as well.
     """
     refuse_pickles(path)
-    table = read_columns(path, [_PATH, _PREDICTION])
-    names, guesses = _column(table, _PATH), _column(table, _PREDICTION)
+    table = read_columns(path, [_PATH, (*_PREDICTION, *map(keyword, classes))])
+    names, guesses = _column(table, _PATH), _guesses(table, classes)
     rows = [at for at, pair in enumerate(zip(names, guesses, strict=True)) if any(pair)]
     names, guesses = ([cells[at] for at in rows] for cells in (names, guesses))
-    index = _Index([*(pool.about for pool in pools), *unscored])
-    found = index.find(names, str(path.parent))
-    number_of = _class_numbers(set(guesses), classes)
-    by_file = {file: number_of.get(guess, 0) for file, guess in zip(found, guesses, strict=True)}
+    sets = [*(pool.about for pool in pools), *unscored]
+    found, numbers = _located(names, sets, str(path.parent)), _class_numbers(set(guesses), classes)
+    by_file = {file: numbers.get(guess, 0) for file, guess in zip(found, guesses, strict=True)}
     predicted = {
-        pool.name: np.array([by_file.get(file, -1) for file in files], np.int32)
-        for pool, files in zip(pools, index.files, strict=False)
+        pool.name: np.array([by_file.get(file, -1) for file in _files(pool.about)], np.int32)
+        for pool in pools
     }
     faults = [
         *_strays(names, found),
         *_repeats(names, found),
         *(gap for pool in pools for gap in _gaps(pool, predicted[pool.name], training_size)),
     ]
-    if unknown := sorted(set(guesses) - number_of.keys()):
+    if unknown := sorted(set(guesses) - numbers.keys()):
         faults.append(
             f"It predicts {counted(len(unknown), 'unknown class')}: "
             f"{some(list(map(repr, unknown)))}. Write the classes' names: {some(classes, 20)}."
@@ -79,68 +78,74 @@ def read_predictions(
     return {name: each for name, each in predicted.items() if (each >= 0).any()}
 
 
-class _Index:
-    """Every example's `file`: its whole path or, for an embedding, its array's and its name."""
+def _files(about: About) -> list[str]:
+    """Each example's whole path or, for an embedding, its array's and its name."""
+    home = os.path.realpath(about.home)
+    if about.home.is_dir():
+        return [tidy(os.path.normpath(os.path.join(home, name))) for name in about.names]
+    return [tidy(os.path.normpath(f"{home}:{name}")) for name in about.names]
 
-    def __init__(self, sets: Sequence[About]) -> None:
-        self.files: list[list[str]] = []
-        self._by_name: dict[str, str] = {}
-        self._by_stem: dict[str, list[tuple[str, str]]] = defaultdict(list)
-        for about in sets:
-            is_folder, names = about.home.is_dir(), list(map(_plain, about.names))
-            home = _plain(os.path.abspath(about.home))
-            self.files.append(
-                [
-                    posixpath.normpath(posixpath.join(home, n)) if is_folder else f"{home}:{n}"
-                    for n in names
-                ]
+
+def _located(names: Sequence[str], sets: Sequence[About], beside: str) -> list[str | None]:
+    """One of `_files` for each name, which may start here, beside the table, or in its data."""
+    by_home: dict[Path, dict[str, str]] = {}
+    for about in sets:
+        by_home.setdefault(about.home, {}).update(
+            zip(map(tidy, about.names), _files(about), strict=True)
+        )
+    known = {file for files in by_home.values() for file in files.values()}
+
+    def whole(name: str) -> str | None:
+        paths = (os.path.join(start, name) for start in ("", beside))
+        spelt = (tidy(resolve(p)) for p in paths for resolve in (os.path.abspath, os.path.realpath))
+        return next(filter(known.__contains__, spelt), None)
+
+    found = {name: whole(name) for name in names}
+    rest = [name for name, file in found.items() if not file]
+    fits = {home: _within(home, files, rest, list(by_home)) for home, files in by_home.items()}
+    # Rows are called 0, 1, 2 in every array. A table that has just one set's is for that set.
+    exact = {a.home for a in sets if set(map(tidy, a.names)) == set(map(tidy, rest))}
+    exact |= {home for home, fit in fits.items() if len(by_home[home]) == len(fit) == len(rest)}
+    for name in rest:
+        files = {fit[name] for home, fit in fits.items() if name in fit and home in (exact or fits)}
+        found[name] = files.pop() if len(files) == 1 else None
+    return list(map(found.get, names))
+
+
+def _within(
+    home: Path, files: dict[str, str], names: Sequence[str], homes: Sequence[Path]
+) -> dict[str, str]:
+    """The file of each name that fits one in `home`, as a table of labels would be read."""
+    fits = {name: files[tidy(name)] for name in names if tidy(name) in files}
+    others = {each.name for each in homes} - {home.name}
+    rest = [
+        name
+        for name in names
+        if not (
+            name in fits or os.path.exists(name) or others & {*name.replace("\\", "/").split("/")}
+        )
+    ]
+    if rest and home.is_dir():
+        paths = ImageFinder(home).find(rest, [""] * len(rest), [None] * len(rest))
+        fits |= {n: files[tidy(p)] for n, p in zip(rest, paths, strict=True) if tidy(p) in files}
+    return fits
+
+
+def _guesses(table: Columns, classes: Sequence[str]) -> list[str]:
+    """The column of predictions, or else the class with the highest probability in each row."""
+    words = list(map(keyword, table.headings))
+    for start in () if set(words) & set(_PREDICTION) else ("", "p", "prob", "probability", "score"):
+        if set(wanted := [start + keyword(name) for name in classes]) <= set(words):
+            columns = [table.cells[words.index(word)] for word in wanted]
+            chances = np.array(
+                [[number_of(c.rstrip("% ")) for c in each] for each in columns], float
             )
-            for name, file in zip(names, self.files[-1], strict=True):
-                self._by_name.setdefault(name, file)
-                self._by_stem[_stem(name)].append((name, file))
-        self._known = {file for files in self.files for file in files}
-
-    def find(self, names: Sequence[str], beside: str) -> list[str | None]:
-        """Paths may start here, beside the table, in the data, or on another machine."""
-        exact = [self._exactly(_plain(name), beside) for name in names]
-        taken = set(exact)
-        return [
-            file or self._by_ending(_plain(n), taken) for n, file in zip(names, exact, strict=True)
-        ]
-
-    def _exactly(self, name: str, beside: str) -> str | None:
-        paths = (_plain(os.path.abspath(os.path.join(start, name))) for start in ("", beside))
-        return next(filter(self._known.__contains__, paths), self._by_name.get(name))
-
-    def _by_ending(self, name: str, taken: set[str | None]) -> str | None:
-        def shared(file: str) -> int:
-            folders = zip(file.split("/")[::-1], name.split("/")[::-1], strict=False)
-            return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], folders))
-
-        is_here = os.path.exists(name)
-        fitting = [
-            file
-            for own, file in self._by_stem.get(_stem(name), ())
-            if (
-                os.path.exists(file) and os.path.samefile(name, file)
-                if is_here
-                else name.endswith((f"/{own}", f":{own}"))
-                or file.endswith(f"/{name}")
-                or name == _stem(own)
-            )
-        ]
-        most = max(map(shared, fitting), default=0)
-        best = {file for file in fitting if shared(file) == most}
-        return best.pop() if len(best) == 1 and (is_here or taken.isdisjoint(best)) else None
-
-
-def _plain(name: str) -> str:
-    return unicodedata.normalize("NFC", printable(name).replace("\\", "/")).removeprefix("./")
-
-
-def _stem(name: str) -> str:
-    last = name.rpartition("/")[2].rpartition(":")[2]
-    return last.rpartition(".")[0] if has_image_suffix(last) else last
+            best = np.nan_to_num(chances, nan=-np.inf).argmax(axis=0)
+            return [
+                classes[k] * bool(np.isfinite(c).all())
+                for k, c in zip(best, chances.T, strict=True)
+            ]
+    return _column(table, _PREDICTION)
 
 
 def _column(table: Columns, headings: Sequence[str]) -> list[str]:
@@ -166,7 +171,8 @@ def _strays(names: Sequence[str], found: Sequence[str | None]) -> list[str]:
     strays = [name or "an empty one" for name, file in zip(names, found, strict=True) if not file]
     fault = (
         f"It has {counted(len(strays), 'extra path')} (not in the data, or not unique there): "
-        f"{some(strays)}. Correct or delete those rows or, for images from the field, add --field."
+        f"{some(strays)}. Start each with its folder or its array, as in field.npz:0. Or "
+        "delete those rows or, for images from the field, add --field."
     )
     return [fault] if strays else []
 

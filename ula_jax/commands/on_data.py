@@ -1,11 +1,12 @@
 """The commands that take data or a config."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from ula_jax import pipeline
+from ula_jax import auditor, pipeline
 from ula_jax.config import settings_from
 from ula_jax.data.own import describe
 from ula_jax.report.summary import render_summary, render_verdict
@@ -15,6 +16,8 @@ from ula_jax.search.tables import render_ranking, render_repeats
 from ula_jax.storage.places import place
 from ula_jax.training import hosts
 
+_GATE_CLOSED = 3
+
 
 def train(config: ConfigDict, workdir: str | None, seeds: Sequence[int] | None = None) -> None:
     folder = workdir or default_workdir(settings_from(config), lambda _: "-seeds" if seeds else "")
@@ -22,8 +25,7 @@ def train(config: ConfigDict, workdir: str | None, seeds: Sequence[int] | None =
         table = render_repeats(repeat(config, folder, seeds))
     else:
         results = pipeline.run(config, folder)
-        audit = hosts.on_first(lambda: RunFolder(folder).audit()) or {}
-        table = render_summary(results, audit.get("findings", ()))
+        table = render_summary(results, hosts.on_first(RunFolder(folder).audit))
     if hosts.is_first():
         print(f"\n{table}\nFiles: {place(folder)}")
 
@@ -47,13 +49,15 @@ def sweep(
     print(f"Files: {place(folder)}, and the winner's in {place(folder) / 'best'}")
 
 
-def audit(config: ConfigDict, workdir: str | None, **questions: Any) -> None:
-    folder = workdir or default_workdir(settings_from(pipeline.for_audit(config)))
-    verdict = pipeline.audit(config, folder, **questions)
-    if hosts.is_first():
-        audit = RunFolder(folder).audit() or {"verdict": verdict}
-        text = render_verdict(audit["verdict"], audit.get("findings", ()), audit.get("next", ()))
-        print(f"\n{text}\n\nOpen {place(folder) / 'report.html'}")
+def audit(config: ConfigDict, workdir: str | None, fail_on: Sequence[str], **questions: Any) -> int:
+    folder = workdir or default_workdir(settings_from(auditor.for_audit(config)))
+    verdict = auditor.audit(config, folder, **questions)
+    if hosts.is_first() and (found := RunFolder(folder).audit()):
+        print(f"\n{render_verdict(found, with_steps=True)}\n\nOpen {place(folder) / 'report.html'}")
+    if verdict["kind"] not in fail_on:
+        return 0
+    print(f"The verdict is {verdict['kind']}, which --fail-on names.", file=sys.stderr)
+    return _GATE_CLOSED
 
 
 def check(config: ConfigDict) -> None:

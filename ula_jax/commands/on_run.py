@@ -2,37 +2,38 @@
 
 import json
 import logging
-import re
 
 from ula_jax.commands.output import check_out, write_out
 from ula_jax.errors import UserError
 from ula_jax.export import exported_files
-from ula_jax.model import load
+from ula_jax.model import ERM, load, load_all
 from ula_jax.report.summary import render_evaluation
 from ula_jax.runs.evaluating import evaluated
 from ula_jax.runs.folder import RunFolder
 from ula_jax.runs.reporting import add_evaluation, write_report
-from ula_jax.storage.places import Place, make_folder
+from ula_jax.storage.places import Place, make_folder, write_together
 from ula_jax.wording import printable
 
 _log = logging.getLogger(__name__)
-_EXPORTED = ("config.json", "model.safetensors", "model.onnx")  # Not for every network.
+_EXPORTED = (
+    "config.json",
+    "model.safetensors",
+    "model.onnx",
+    "calibration.json",
+)  # Not for every network.
 
 
 def evaluate(
-    run: Place,
-    data: Place,
-    out: Place | None,
-    skip_unreadable: bool,
-    baseline: bool,
-    column: list[str],
+    run: Place, data: Place, out: Place | None, baseline: bool, column: list[str], **skipping: bool
 ) -> None:
-    folder, model = RunFolder(run), load(run)
-    check_out(out, run, _is_scores)
-    erm = load(run, baseline=True) if baseline or "baseline" in model.results else None
-    result = evaluated(folder, model, erm, data, "\n".join(column), skip_unreadable)
+    models = load_all(folder := RunFolder(run))
+    check_out(out, run, "evaluate", b'{\n  "accuracy": ')
+    if baseline and ERM not in models:
+        load(run, baseline=True)  # It says why not.
+    result = evaluated(folder, models, data, "\n".join(column), **skipping)
     _log.info("\n%s\n", render_evaluation(result))
-    write_out(json.dumps(result | (result["baseline"] if baseline else {}), indent=2) + "\n", out)
+    text = json.dumps(result | (result[ERM] if baseline else {}), indent=2)
+    write_out(text + "\n", out, "evaluate")
     try:
         _log.info("Added to %s", add_evaluation(folder, printable(str(data)), result))
     except OSError as error:  # Someone else's run can still be tested.
@@ -55,10 +56,6 @@ def export(run: Place, out: Place | None) -> None:
             f"{out} holds a run, another model or your own {min(present)}. Choose another --out."
         )
     make_folder(out)
-    for name, content in files.items():
-        (out / name).write_bytes(content)
+    write_together({out / name: content for name, content in files.items()})
+    for name in files:
         print(f"Wrote {out / name}")
-
-
-def _is_scores(start: bytes) -> bool:
-    return bool(re.match(rb'{\n  "accuracy": .*\n  "iid_accuracy": ', start))

@@ -3,8 +3,10 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
+
+import numpy as np
 
 from ula_jax.config.parsing import flatten
 from ula_jax.config.settings import Settings
@@ -40,3 +42,15 @@ def changes_from_defaults(settings: Settings) -> dict[str, Any]:
 
 def short_hash(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def digest_of(parts: Iterable[Any]) -> str:
+    """Of arrays, bytes, and anything else by its text."""
+    digest = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            part = part.tolist() if part.dtype == object else part.tobytes()
+        digest.update(
+            hashlib.sha256(part if isinstance(part, bytes) else ascii(part).encode()).digest()
+        )
+    return digest.hexdigest()[:16]

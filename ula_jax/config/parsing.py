@@ -140,6 +140,8 @@ def checked_value(name: str, value: Any, like: Settings) -> Any:
         checked_range(name.removeprefix(SEARCH), text, like)
         return text
     kind, rules = _field(name, like)
+    if kind is str and rules and isinstance(value, numbers.Real):  # Such as plus.correct=0.5.
+        value = str(value)
     try:
         converted = _convert(kind, value)
     except (ValueError, KeyError, OverflowError):

@@ -92,6 +92,7 @@ class DataSettings:
     columns: str = ""
     validation_from: Annotated[str, one_of("given", "train")] = "given"
     skip_unlabelled: bool = False
+    mask: str = ""
 
 
 @dataclass(frozen=True)

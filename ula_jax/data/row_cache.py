@@ -66,6 +66,10 @@ class KeptRows:
             ) from None
 
 
+def has_row_cache(name: str) -> bool:
+    return (cache_root() / f"{name}.sqlite").is_file()
+
+
 @contextlib.contextmanager
 def row_cache(name: str) -> Iterator[RowCache]:
     """`name` has to change with all that a row depends on, besides the image."""

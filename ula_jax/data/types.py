@@ -108,6 +108,7 @@ class About(NamedTuple):
         identities: [N] hashes, which are equal for identical examples.
         properties: those of the images, and then the table's other columns.
         sketches: [N, ...] uint8 thumbnails, by which copies are found. Embeddings have none.
+        views: the further [N, D] features that `ula embed` wrote beside embeddings, by name.
     """
 
     names: Sequence[str]
@@ -115,6 +116,7 @@ class About(NamedTuple):
     identities: np.ndarray
     properties: Sequence[Property]
     sketches: np.ndarray | None = None
+    views: Mapping[str, np.ndarray] | None = None
 
 
 @dataclass(frozen=True)
@@ -154,6 +156,7 @@ class Catalog:
         warnings: what reading the data gave cause to say.
         test_only_classes: those that no model has. The test's labels count on into them.
         about: the training examples, and then the validation examples.
+        feature_names: the columns of a data frame of embeddings.
     """
 
     class_names: tuple[str, ...]
@@ -163,6 +166,7 @@ class Catalog:
     warnings: tuple[str, ...] = ()
     test_only_classes: tuple[str, ...] = ()
     about: About | None = field(default=None, compare=False)
+    feature_names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Sequence
 from typing import Protocol
 
+from ula_jax.data.blanking import Region
 from ula_jax.data.types import Framing
 from ula_jax.export.jax import jax_artifact
 from ula_jax.export.timm import timm_files
@@ -30,17 +31,34 @@ class Exportable(Protocol):
     def input_shape(self) -> Sequence[int]: ...
     @property
     def framing(self) -> Framing: ...
+    @property
+    def shifts(self) -> Sequence[float]: ...
+    @property
+    def masks(self) -> Sequence[Region]: ...
 
 
 def exported_files(model: Exportable) -> dict[str, bytes]:
-    """Every file of an export, by name. If model.onnx is not among them, a warning says why."""
+    """Every file of an export, by name. If one is left out, a warning says why."""
     network, weights, shape = model.network, model.weights, model.input_shape
+    shifts = json.dumps({"shifts": model.shifts}, indent=2).encode()
     return {
-        **_onnx_files(model),
-        "model.jax": jax_artifact(network, weights, shape, model.framing),
         "classes.json": json.dumps(model.classes, indent=2).encode(),
-        **(timm_files(network, weights, model.classes, shape, model.framing) or {}),
+        "model.jax": jax_artifact(network, weights, shape, model.framing, model.masks),
+        **_onnx_files(model),
+        **({"calibration.json": shifts} if any(model.shifts) else {}),
+        **_timm_files(model),
     }
+
+
+def _timm_files(model: Exportable) -> dict[str, bytes]:
+    if model.masks or getattr(model.network.backbone, "with_parts", False):
+        _log.warning(
+            "Warning: timm's files are left out, since timm can express neither --mask nor "
+            "--ignore=background. Use model.onnx or model.jax."
+        )
+        return {}
+    parts = model.network, model.weights, model.classes, model.input_shape, model.framing
+    return timm_files(*parts) or {}
 
 
 def _onnx_files(model: Exportable) -> dict[str, bytes]:
@@ -54,7 +72,7 @@ def _onnx_files(model: Exportable) -> dict[str, bytes]:
 
     parts = model.network, model.weights, model.classes, model.input_shape, model.framing
     try:
-        return {"model.onnx": onnx_model(*parts)}
+        return {"model.onnx": onnx_model(*parts, model.masks, model.shifts)}
     except UnknownNetwork as name:
         _log.warning(
             "Warning: model.onnx is left out, since only the built-in backbones can be converted, "

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ula_jax.data.augment.views import central_view
+from ula_jax.data.blanking import GREY, Region, covered
 from ula_jax.data.types import Framing
 from ula_jax.models import Classifier
 from ula_jax.models.forward import Weights, apply_frozen
@@ -14,7 +16,11 @@ _PLATFORMS = ("cpu", "cuda", "tpu")
 
 
 def jax_artifact(
-    network: Classifier, weights: Weights, input_shape: Sequence[int], framing: Framing
+    network: Classifier,
+    weights: Weights,
+    input_shape: Sequence[int],
+    framing: Framing,
+    masks: Sequence[Region] = (),
 ) -> bytes:
     """What `jax.export.deserialize` reads: a function from any number of inputs to their logits.
 
@@ -27,6 +33,8 @@ def jax_artifact(
         held = jax.lax.optimization_barrier(on_host)
 
         def of_one(single: jax.Array) -> jax.Array:
+            if masks:
+                single = jnp.where(covered(masks, *input_shape[:2]), np.uint8(GREY), single)
             return apply_frozen(network, held, central_view(single[None], framing))[0]
 
         # Modules see a batch of one, since `len` refuses a symbolic size.

@@ -12,12 +12,13 @@ import flax.linen as nn
 import jax
 import numpy as np
 
+from ula_jax.data.blanking import GREY, Region, covered
 from ula_jax.data.types import Framing
 from ula_jax.export.layouts import interpolation, patch_kernel, positions_for, torch_layout
 from ula_jax.export.onnx_graph import Graph
 from ula_jax.models import MLP, Classifier, DINOv2, ResNet, Twin
 from ula_jax.models.backbones import Identity
-from ula_jax.models.dinov2 import PATCH
+from ula_jax.models.dinov2 import LEAST_WEIGHT, PATCH, part_ranks
 from ula_jax.models.forward import Weights
 from ula_jax.models.normalization import PIXEL_MEAN, PIXEL_STD
 from ula_jax.models.resnet import STEMS
@@ -36,6 +37,8 @@ def onnx_model(
     class_names: Sequence[str],
     input_shape: Sequence[int],
     framing: Framing,
+    masks: Sequence[Region] = (),
+    shifts: Sequence[float] = (),
 ) -> bytes:
     """`input_shape` is that of one input: a uint8 image as stored, or a float32 embedding."""
     weights, size = jax.device_get(weights), input_shape[:2]
@@ -45,7 +48,11 @@ def onnx_model(
         preprocessing = {"input": "embeddings", "features": input_shape[0]}
     else:
         graph = Graph("images", np.uint8, input_shape)
-        inputs, size = _central_view(graph, "images", size, framing)
+        inputs = graph.as_float("images")
+        if masks:
+            marks = covered(masks, *size)
+            inputs = graph("Add", graph("Mul", inputs, ~marks), np.float32(GREY) * marks)
+        inputs, size = _central_view(graph, inputs, size, framing)
         preprocessing = {"input": "images", "height": input_shape[0], "width": input_shape[1]}
         preprocessing |= {
             "channels": "RGB",
@@ -57,6 +64,7 @@ def onnx_model(
     )
     logits = _dense(graph, weights.params["head"], features)
     metadata = {"classes": json.dumps([*class_names]), "preprocessing": json.dumps(preprocessing)}
+    metadata["shifts"] = json.dumps([*shifts] or [0.0] * len(class_names))
     return graph.serialized(logits, network.num_classes, metadata)
 
 
@@ -67,7 +75,7 @@ def _central_view(graph: Graph, pixels: str, size: Size, framing: Framing) -> tu
             graph("Slice", pixels, corner, corner + framing.crop, [1, 2]),
             [framing.crop] * 2,
         )
-    images = graph("Div", graph.as_float(pixels), 255.0)
+    images = graph("Div", pixels, 255.0)
     if not framing.size:
         return images, size
     # Resizing is linear. As two products, it does not depend on how a runtime smooths.
@@ -102,7 +110,7 @@ def _resnet(graph: Graph, resnet: ResNet, weights: Weights, images: str, _: Size
     maps = _standardized_planes(graph, images)
     maps = graph("Relu", _conv(graph, weights, "conv1", "bn1", maps, first.stride, first.padding))
     if pool:
-        window = {"kernel_shape": [pool.size] * 2, "strides": [pool.stride] * 2}
+        window: dict[str, Any] = {"kernel_shape": [pool.size] * 2, "strides": [pool.stride] * 2}
         maps = graph("MaxPool", maps, **window, pads=[pool.padding] * 4)
     for stage, count in enumerate(resnet.blocks):
         for index in range(count):
@@ -146,17 +154,45 @@ def _dinov2(graph: Graph, dinov2: DINOv2, weights: Weights, images: str, size: S
     added = positions_for(params, *size)
     added[:, :1] += params["cls_token"]
     tokens = graph("Add", graph("Pad", patches, [0, 1, 0, 0, 0, 0]), added)
+    read: list[str] = []
     for index in range(dinov2.depth):
-        block = params[f"layer_{index}"]
-        update = _attention(graph, dinov2, block, _layer_norm(graph, block["norm1"], tokens))
+        block, read = params[f"layer_{index}"], [*read, tokens]
+        update, attention = _attention(
+            graph, dinov2, block, _layer_norm(graph, block["norm1"], tokens)
+        )
         tokens = graph("Add", tokens, graph("Mul", update, block["layer_scale1"]))
         hidden = _dense(graph, block["fc1"], _layer_norm(graph, block["norm2"], tokens))
         update = _dense(graph, block["fc2"], _gelu(graph, hidden))
         tokens = graph("Add", tokens, graph("Mul", update, block["layer_scale2"]))
-    return _layer_norm(graph, params["layernorm"], graph("Gather", tokens, 0, axis=1))
+    features = _layer_norm(graph, params["layernorm"], graph("Gather", tokens, 0, axis=1))
+    if not dinov2.with_parts:
+        return features
+    parts = _parts(graph, attention, [read[at] for at in dinov2.part_blocks], added.shape[1] - 1)
+    return graph("Concat", features, *parts, axis=1)
 
 
-def _attention(graph: Graph, dinov2: DINOv2, block: Any, tokens: str) -> str:
+def _parts(graph: Graph, attention: str, tokens: Sequence[str], count: int) -> list[str]:
+    """The subject and the background of `count` patches, as `part_weights` weighs them."""
+    heeded = graph(
+        "ReduceMean",
+        graph("Slice", attention, [0, 1], [1, count + 1], [2, 3]),
+        axes=[1],
+        keepdims=0,
+    )
+    edge, middle = (
+        graph("ReduceMin", graph("TopK", heeded, [count - rank], outputs=2), axes=[2])
+        for rank in part_ranks(count)
+    )
+    parts = []
+    for pair, read in zip(((heeded, edge), (middle, heeded)), tokens, strict=True):
+        excess = graph("Add", graph("Relu", graph("Sub", *pair)), LEAST_WEIGHT)
+        shares = graph("Div", excess, graph("ReduceSum", excess, [2]))
+        patches = graph("Slice", read, [1], [count + 1], [1])
+        parts.append(graph("Flatten", graph("MatMul", shares, patches)))
+    return parts
+
+
+def _attention(graph: Graph, dinov2: DINOv2, block: Any, tokens: str) -> tuple[str, str]:
     per_head = dinov2.width // dinov2.heads
 
     def by_head(name: str, order: Sequence[int] = (0, 2, 1, 3)) -> str:
@@ -164,11 +200,10 @@ def _attention(graph: Graph, dinov2: DINOv2, block: Any, tokens: str) -> str:
         return graph("Transpose", split, perm=order)
 
     scores = graph("MatMul", by_head("query"), by_head("key", (0, 2, 3, 1)))
-    mixed = graph(
-        "MatMul", graph("Softmax", graph("Mul", scores, per_head**-0.5)), by_head("value")
-    )
+    attention = graph("Softmax", graph("Mul", scores, per_head**-0.5))
+    mixed = graph("MatMul", attention, by_head("value"))
     joined = graph("Reshape", graph("Transpose", mixed, perm=(0, 2, 1, 3)), [0, 0, dinov2.width])
-    return _dense(graph, block["output"], joined)
+    return _dense(graph, block["output"], joined), attention
 
 
 def _standardized_planes(graph: Graph, images: str) -> str:

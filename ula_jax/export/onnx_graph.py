@@ -21,11 +21,12 @@ class Graph:
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
 
-    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        """Adds a node, and returns its output. An input is a value's name, or a constant."""
+    def __call__(self, operator: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> str:
+        """Adds a node, and returns its first output. An input is a value's name, or a constant."""
         output = f"{operator}_{len(self._nodes)}"
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        self._nodes.append(helper.make_node(operator, names, [output], output, **attributes))
+        results = [output + "_" * at for at in range(outputs)]
+        self._nodes.append(helper.make_node(operator, names, results, output, **attributes))
         return output
 
     def as_float(self, value: str) -> str:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ula_jax.data.augment.views import central_view
-from ula_jax.data.row_cache import row_cache
+from ula_jax.data.row_cache import has_row_cache, row_cache
 from ula_jax.data.types import Framing
 from ula_jax.models import Classifier
 from ula_jax.models.forward import Weights
@@ -65,8 +65,12 @@ def features_of(
     splits: Sequence[jax.Array | Streamed],
     framing: Framing,
     title: str = "features",
+    keeps: bool = True,
 ) -> Features:
-    """The rows of the `splits` follow one another. `title` names the work in the log."""
+    """The rows of the `splits` follow one another. `title` names the work in the log.
+
+    Unless it `keeps` what it computes, it only reads the cache.
+    """
     if getattr(network, "with_parts", False):  # The same pass, and so the same cache.
         network = network.clone(with_parts=False)
     layers, parts = _layers.eval_shape(network, framing, weights, blank_example(splits[0]))
@@ -76,11 +80,11 @@ def features_of(
     extractor = functools.cache(partial(extractor_of, network, weights, framing))
     for inputs, part in zip(splits, np.split(joined, rows[:-1]), strict=True):
         compute = partial(_compute, network, weights, inputs, framing, title)
-        if (digests := _digests(inputs)) is None:
+        if (digests := _digests(inputs)) is None or not (keeps or _has_cache(extractor())):
             for batch, computed in compute(np.arange(len(inputs))):
                 part[batch] = computed
             continue
-        through_cache(extractor(), digests, compute, part)
+        through_cache(extractor(), digests, compute, part, keeps)
     views = np.split(joined, columns[:-1], axis=1)
     return Features(views[: len(layers)], views[len(layers) :])
 
@@ -90,6 +94,7 @@ def through_cache(
     digests: Sequence[bytes],
     compute: Callable[[np.ndarray], Iterator[tuple[np.ndarray, np.ndarray]]],
     features: np.ndarray,
+    keeps: bool = True,
 ) -> None:
     """Fills `features`. The first host's cache serves all, so that they see the same numbers."""
     with row_cache(f"features-{extractor}") if hosts.is_first() else nullcontext() as cache:
@@ -99,8 +104,12 @@ def through_cache(
         features[:] = hosts.arrays_from_first(lambda: features, features)
         for batch, computed in compute(np.array(missing, np.int64)):
             features[batch] = computed
-            if cache:
+            if cache and keeps:
                 cache.write([digests[row] for row in batch], computed)
+
+
+def _has_cache(extractor: str) -> bool:
+    return has_row_cache(f"features-{extractor}")
 
 
 def _compute(

@@ -12,8 +12,7 @@ from ula_jax.config.settings import between
 from ula_jax.methods.classifier import adjusted_finetuning
 from ula_jax.methods.method import Inputs, Method, Refitted
 from ula_jax.models.forward import Weights
-from ula_jax.shortcuts.finding import Head
-from ula_jax.shortcuts.heads import scaling_of
+from ula_jax.shortcuts.heads import Head, scaling_of
 from ula_jax.shortcuts.rows import folds_of
 from ula_jax.training import hosts
 from ula_jax.training.inference import outputs
@@ -75,21 +74,21 @@ def refit(
         return np.mean([sparse_head(scaled[d], labels[d], freedom, classes) for d in drawn], axis=0)
 
     def held_out(freedom: float) -> np.ndarray:
-        predicted = np.zeros(len(labels), np.int32)
+        logits = np.zeros((len(labels), classes), np.float32)
         for half in (halves == 0, halves == 1):
             head = averaged(np.flatnonzero(~half if (~half).any() else half), freedom, 1)
-            predicted[half] = (scaled[half] @ head[:-1] + head[-1]).argmax(axis=1)
-        return predicted
+            logits[half] = scaled[half] @ head[:-1] + head[-1]
+        return logits
 
-    def merit(predicted: np.ndarray) -> tuple[float, float]:
+    def merit(logits: np.ndarray) -> tuple[float, float]:
         numbers = np.unique(groups, return_inverse=True)[1]
-        accuracies = np.bincount(numbers, predicted == labels) / np.bincount(numbers)
+        accuracies = np.bincount(numbers, logits.argmax(axis=1) == labels) / np.bincount(numbers)
         return accuracies.min(), accuracies.mean()
 
-    freedom, predicted = max(((c, held_out(c)) for c in _FREEDOMS), key=lambda t: merit(t[1]))
+    freedom, logits = max(((c, held_out(c)) for c in _FREEDOMS), key=lambda t: merit(t[1]))
     head = averaged(np.arange(len(labels)), freedom, heads)
     kernel = head[:-1] / spread[:, None]
-    return Head(kernel, head[-1] - centre @ kernel, predicted)
+    return Head(kernel, head[-1] - centre @ kernel, logits)
 
 
 def final_stage(inputs: Inputs) -> Refitted:
@@ -110,12 +109,12 @@ def final_stage(inputs: Inputs) -> Refitted:
         given = data.validation.inputs, stage.batch_size, backbone.stats, data.framing
         features = np.asarray(outputs(inputs.backbone, backbone.params, *given))
     groups = labels * bias.num_bias + bias.validation
+    shapes = (features.shape[1], classes), (classes,), (len(labels), classes)
     head = hosts.arrays_from_first(
         lambda: refit(features, labels, groups, classes, settings.dfr.heads, settings.seed),
-        Head(np.zeros((features.shape[1], classes), "f4"), np.zeros(classes, "f4"), labels),
+        Head(*(np.zeros(shape, np.float32) for shape in shapes)),
     )
-    predictions = np.append(np.full(size, -1), head.predictions)
-    return Refitted(head._replace(predictions=predictions), backbone)
+    return Refitted(head, backbone)
 
 
 METHOD = Method(

@@ -33,7 +33,10 @@ class Proxy(NamedTuple):
 
 
 class Refitted(NamedTuple):
-    """A head that was fitted on a backbone which the method had trained."""
+    """A head that was fitted on a backbone which the method had trained.
+
+    Its held-out logits are those of the validation examples alone.
+    """
 
     head: Head
     backbone: Weights
@@ -54,7 +57,7 @@ class Inputs:
             and otherwise from `model.weights`. Parameters of None stand for random ones.
         run: runs a preparatory stage.
         views: gives what one pass through that backbone shows of the N + M examples.
-        find: gives what the finder makes of those, with the keywords of `finder.find`.
+        find: gives what the finder makes of those, given any tags of the cue.
         bias_labels: the true bias, for a method that declares `uses_bias_labels`.
         proxy: what the method's `proxy` gave.
     """
@@ -65,7 +68,7 @@ class Inputs:
     pretrained: Weights
     run: Callable[[Stage], Outcome]
     views: Callable[[], Features]
-    find: Callable[..., Finding]
+    find: Callable[[np.ndarray | None], Finding]
     bias_labels: BiasLabels | None = None
     proxy: Proxy | None = None
     _computed: dict[Callable[..., Any], Any] = field(default_factory=dict)

@@ -10,12 +10,15 @@ from jax.typing import DTypeLike
 
 from ula_jax.errors import UserError
 from ula_jax.models.cut import Cut, uncut
+from ula_jax.models.gates import gates_of
 from ula_jax.models.normalization import standardize_pixels
 from ula_jax.models.summaries import sow_parts, sow_summary
 from ula_jax.models.transformer import INITIAL, attend, dense, norm, patches
 
 PATCH = 14
 _SUMMARIZED_BLOCKS = (1, 3, 6, 9, 11)
+ATTENTION = "attention"  # If it is mutable, this collection gets the last block's.
+GATED_BLOCKS = 4  # The last. In earlier ones, patches mostly inform each other.
 SUBJECT_SHARE = 1 / 8  # Of the patches.
 LEAST_WEIGHT = 1e-9  # For an image whose patches all get the same attention.
 
@@ -26,7 +29,7 @@ class _Block(nn.Module):
     dtype: DTypeLike
 
     @nn.compact
-    def __call__(self, tokens: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def __call__(self, tokens: jax.Array, gates: jax.Array | None) -> tuple[jax.Array, jax.Array]:
         """The new tokens, and [N, patches]: the class token's attention, averaged over heads."""
         width = tokens.shape[-1]
         seen = asking = norm(tokens, "norm1").astype(self.dtype)
@@ -34,6 +37,8 @@ class _Block(nn.Module):
             tokens, asking = tokens[:, :1], seen[:, :1]
         queries = dense(asking, width, "query")
         keys, values = dense(seen, width, "key"), dense(seen, width, "value")
+        if gates is not None:
+            values *= jnp.pad(gates, ((0, 0), (1, 0), (0, 0)), constant_values=1)
         mixed, attention = attend(queries, keys, values, self.heads)
         update = dense(mixed, width, "output")
         tokens += update * self.param("layer_scale1", nn.initializers.ones, (width,))
@@ -82,16 +87,22 @@ class DINOv2(nn.Module):
         if self.with_parts:  # The tail has to see the tokens that they are read from.
             cut = cut._replace(blocks=max(cut.blocks, self.depth - min(self.part_blocks)))
         tokens = images.astype(jnp.float32) if cut.part == "tail" else self._embedded(images)
-        read = {}
+        read, gates = {}, None
+        if cut.part != "tail":
+            gates = gates_of(self, images.shape[0], *(side // PATCH for side in images.shape[1:3]))
+            gates = None if gates is None else gates.reshape(len(gates), -1, 1)
         for index in cut.computed(self.depth):
-            read[index] = tokens[:, 1:]
+            read[index] = tokens[:, 1:] if gates is None else tokens[:, 1:] * gates
             last = index == self.depth - 1
-            tokens, attention = _Block(self.heads, last, self.dtype, name=f"layer_{index}")(tokens)
+            block = _Block(self.heads, last, self.dtype, name=f"layer_{index}")
+            tokens, attention = block(tokens, gates if index >= self.depth - GATED_BLOCKS else None)
             if index + 1 in _SUMMARIZED_BLOCKS and not last:
                 sow_summary(self, tokens[:, 1:], (1,))
         if cut.part == "trunk":
             return tokens
         features = norm(tokens[:, 0], "layernorm")
+        if self.is_mutable_collection(ATTENTION) and not self.is_initializing():
+            self.sow(ATTENTION, "patches", attention)
         if cut.part == "tail" and not self.with_parts:
             return features
         parts = [

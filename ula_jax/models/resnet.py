@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 
 from ula_jax.models.convolution import Conv
 from ula_jax.models.cut import Cut, uncut
+from ula_jax.models.gates import gates_of
 from ula_jax.models.normalization import batch_norm, standardize_pixels
 from ula_jax.models.summaries import sow_summary
 
@@ -105,6 +106,8 @@ class ResNet(nn.Module):
                 sow_summary(self, hidden, (0, 1))
         if self.cut.part == "trunk":
             return hidden.transpose(2, 0, 1, 3)
+        if (gates := gates_of(self, hidden.shape[2], *hidden.shape[:2])) is not None:
+            hidden *= gates.transpose(1, 2, 0)[..., None]
         self.sow(LAST_MAPS, "maps", hidden)
         return hidden.mean(axis=(0, 1), dtype=jnp.float32)
 

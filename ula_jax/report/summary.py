@@ -15,7 +15,17 @@ _COLUMNS = {
     "group-balanced": ("test", "group_balanced_accuracy"),
     "worst group": ("test", "worst_group_accuracy"),
 }
-_CLASSES_PRINTED = 20
+# What two models are compared by.
+FIGURES = {
+    "accuracy": "accuracy",
+    "class_balanced_accuracy": "class-balanced accuracy",
+    "worst_group_accuracy": "worst group",
+    "auroc": "AUROC",
+    "average_precision": "average precision",
+    "calibration_error": "calibration error",
+}
+BASELINES = {"baseline": "ERM", "balanced": "balanced ERM"}
+_CLASSES_PRINTED, _SAME_RANKING = 20, 0.005
 
 
 def compared(results: Mapping[str, Any]) -> list[tuple[str, str, Mapping[str, Any]]]:
@@ -24,6 +34,42 @@ def compared(results: Mapping[str, Any]) -> list[tuple[str, str, Mapping[str, An
     if "baseline" in results:
         models.insert(0, ("ERM", "baseline", results["baseline"]))
     return models
+
+
+def with_baselines(content: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+    """The part of results, or of an evaluation, for each model. By title, ERM first."""
+    baselines = {title: content[key] for key, title in BASELINES.items() if content.get(key)}
+    return baselines | {content["title"]: content}
+
+
+def against_baseline(content: Mapping[str, Any] | None, place: str = "the test split") -> list[str]:
+    """Whether the model is better than ERM, from results or from an evaluation."""
+    gaps = ((content or {}).get("baseline") or {}).get("differences")
+    if not (content and gaps) or not any(gaps["accuracy"]["interval"]):
+        return []
+    key = "worst_group_accuracy" if "worst_group_accuracy" in gaps else "class_balanced_accuracy"
+    erm, ours = (each.get("test", each)[key] for each in (content["baseline"], content))
+
+    def is_clear(name: str) -> bool:
+        low, high = gaps[name]["interval"]
+        return bool(low * high > 0)
+
+    what = "the worst group" if key.startswith("worst") else FIGURES[key]
+    word = ("a clear gain" if ours > erm else "a clear loss") if is_clear(key) else "within chance"
+    lines = [f"On {place}, {what} goes from {erm:.1%} to {ours:.1%}, which is {word}."]
+    ranks_alike = "auroc" in gaps and abs(gaps["auroc"]["difference"]) < _SAME_RANKING
+    if ranks_alike and (is_clear(key) or is_clear("accuracy")):
+        lines.append(
+            "The two rank the examples about equally well (AUROC), so much of the difference is "
+            "where the line between the classes is drawn."
+        )
+    return lines
+
+
+def difference(gap: Mapping[str, Any]) -> str:
+    """In points, with its interval."""
+    low, high = (100 * each for each in gap["interval"])
+    return f"{100 * gap['difference']:+.1f} ({low:+.1f} to {high:+.1f})"
 
 
 def tested_models(results: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any]]]:
@@ -81,7 +127,7 @@ def table(results: Mapping[str, Any]) -> list[tuple[str, ...]]:
         ("method", *known),
         *(
             (title, *(f"{model[part][key]:.1%}" for part, key in known.values()))
-            for title, _, model in compared(results)
+            for title, model in with_baselines(results).items()
         ),
     ]
 
@@ -99,64 +145,59 @@ def notes(results: Mapping[str, Any]) -> list[str]:
     ] + results["test"].get("notes", [])
 
 
-def render_summary(results: Mapping[str, Any], findings: Sequence[str] = ()) -> str:
+def render_summary(results: Mapping[str, Any], audit: Mapping[str, Any] | None = None) -> str:
     cells, own = table(results), "classes" in results
     lines = aligned(cells, "<".ljust(len(cells[0]), ">") if own else "<>>><<")
     stages = {name: value for name, value in results["seconds"].items() if name != "total"}
     times = ", ".join(f"{name} {value:.0f} s" for name, value in stages.items() if value)
     timing = f"Time: {results['seconds']['total']:.0f} s in all ({times})"
-    is_alarming = (
-        results["verdict"]["kind"] == "untested" and "collapsed" in results["verdict"]["headline"]
-    )
-    opening = [render_verdict(results["verdict"], findings), ""] if own or is_alarming else []
+    is_said = own or results["verdict"]["reason"] == "collapsed"
+    opening = [render_verdict(audit or results), ""] if is_said else []
     filled = [textwrap.fill(note, 100) for note in notes(results)]
     return "\n".join([*opening, caption(results), *lines, "", *filled, timing])
 
 
-def render_verdict(
-    verdict: Mapping[str, Any], findings: Sequence[str] = (), steps: Sequence[str] = ()
-) -> str:
-    """`findings` are those of its details that get a line of their own, as the next `steps` do."""
+def render_verdict(audit: Mapping[str, Any], with_steps: bool = False) -> str:
+    """From audit.json, or else from results.json, which has only the verdict."""
 
-    def listed(lines: Sequence[str]) -> list[str]:
-        return [
-            textwrap.fill(line, 100, initial_indent="- ", subsequent_indent="  ") for line in lines
-        ]
+    def listed(line: str) -> str:
+        return textwrap.fill(line, 100, initial_indent="- ", subsequent_indent="  ")
 
-    rest = textwrap.fill(" ".join(d for d in verdict["details"] if d not in findings), 100)
-    advice = ["", "What to do next:", *listed(steps)] if steps else []
-    return "\n".join(
-        [
-            textwrap.fill(verdict["headline"], 100),
-            *listed([d for d in verdict["details"] if d in findings]),
-            rest,
-            *advice,
-        ]
+    verdict, findings, outcome = (
+        audit["verdict"],
+        audit.get("findings", []),
+        audit.get("outcome", []),
     )
-
-
-def evaluated_models(evaluation: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
-    """By title, ERM first."""
-    erm = {"ERM": evaluation["baseline"]} if evaluation["baseline"] else {}
-    return erm | {evaluation["title"]: evaluation}
+    rest = [detail for detail in verdict["details"] if detail not in findings + outcome]
+    lines = [textwrap.fill(verdict["headline"], 100), *map(listed, findings)]
+    lines += [f"\n{textwrap.fill(' '.join(part), 100)}" for part in (rest, outcome) if part]
+    for at, step in enumerate(audit["steps"] if with_steps else ()):
+        lines += ["\nWhat to do next:"] * (not at) + [listed(step["text"])]
+        lines += [f"    {step['command']}"] * bool(step["command"])  # On one line, to be pasted.
+    return "\n".join(lines)
 
 
 def evaluation_notes(evaluation: Mapping[str, Any]) -> list[str]:
     notes = [
         f"{title}: {render_scores(model)}. Its worst class is {model['worst_class']!r}."
-        for title, model in evaluated_models(evaluation).items()
+        for title, model in with_baselines(evaluation).items()
     ]
+    notes += against_baseline(evaluation, "this data")
     if known := evaluation["trained_on"]:
+        rest = evaluation.get("new_accuracy")
         notes.append(
             f"The model was trained or selected on {known:,} of these {evaluation['count']:,} "
-            "examples, so the figures flatter it."
+            "examples, or on copies of them, so the figures flatter it."
+            + ("" if rest is None else f" On the others, it gets {rest:.1%}.")
         )
+    if (count := evaluation.get("unfamiliar") or 0) > evaluation["count"] / 10:
+        notes.append(f"{count:,} of these examples are unlike any that it was trained on.")
     return notes + evaluation.get("notes", [])
 
 
 def worst_classes_first(evaluation: Mapping[str, Any]) -> list[tuple[Mapping[str, Any], ...]]:
     """For each class, its entry from each model."""
-    by_class = zip(*(m["per_class"] for m in evaluated_models(evaluation).values()), strict=True)
+    by_class = zip(*(m["per_class"] for m in with_baselines(evaluation).values()), strict=True)
     return sorted(by_class, key=lambda entries: entries[-1]["accuracy"])
 
 
@@ -164,7 +205,7 @@ def render_evaluation(evaluation: Mapping[str, Any]) -> str:
     def figures(*entries: Mapping[str, Any]) -> list[str]:
         return ["{:.1%} ({:.1%} to {:.1%})".format(e["accuracy"], *e["interval"]) for e in entries]
 
-    models, classes = evaluated_models(evaluation), worst_classes_first(evaluation)
+    models, classes = with_baselines(evaluation), worst_classes_first(evaluation)
     cells = [
         ["class", "count", *models],
         ["all", f"{evaluation['count']:,}", *figures(*models.values())],
@@ -177,16 +218,22 @@ def render_evaluation(evaluation: Mapping[str, Any]) -> str:
 
 def render_scores(test: Mapping[str, Any]) -> str:
     """A "test" object, in one line."""
+    shown = {
+        "accuracy" if n == "test" else n: key for n, (at, key) in _COLUMNS.items() if at == "test"
+    }
+    shown |= {FIGURES[key]: key for key in ("auroc", "calibration_error")}
     return ", ".join(
-        f"{'accuracy' if name == 'test' else name} {test[key]:.1%}"
-        for name, (part, key) in _COLUMNS.items()
-        if part == "test" and test[key] is not None
+        f"{n} {test[key]:.1%}" for n, key in shown.items() if test.get(key) is not None
     )
 
 
 def remarks(results: Mapping[str, Any]) -> list[str]:
     """What the table for a user's data has no room for."""
     title, remarks = results["title"], list(results["test"].get("notes", ()))
+    if worst := results["test"].get("worst_group"):
+        label = [*results["classes"], *results.get("test_only_classes", ())][worst["label"]]
+        bias = results["bias_values"][worst["bias"]]
+        remarks.append(f"{title}'s worst group is {label!r} with the bias {bias!r}.")
     for name, test in results.get("other_tests", {}).items():
         remarks.append(
             " ".join([f"{title} on {name}: {render_scores(test)}.", *test.get("notes", ())])
@@ -210,6 +257,8 @@ def _legend(results: Mapping[str, Any]) -> list[str]:
     )
     if "explained_accuracy" in results["held_out"]:
         held_out += " A simple model names the class of the explained ones, and not of the others."
+    if "balanced" in results:
+        held_out += " Balanced ERM is ERM with all classes counting equally."
     if results["test"]["accuracy"] is None:
         return [held_out, "There is no test split. `ula evaluate` tests the model on other data."]
     return [held_out, "From `test` on, the columns are for the test split."]

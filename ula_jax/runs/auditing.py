@@ -1,51 +1,86 @@
-"""Puts an audit's questions to a run."""
+"""Puts an audit's checks to a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ula_jax.audit.conclusion import concluded
-from ula_jax.audit.pools import DATA, Album, Pool
-from ula_jax.audit.questions import Material
-from ula_jax.audit.sections import ASKED, sections_of
-from ula_jax.audit.views import has_cue
+from ula_jax.audit.case import Case
+from ula_jax.audit.observations import Observations
+from ula_jax.audit.pools import DATA, Pool
+from ula_jax.audit.questions import Material, material_for
+from ula_jax.audit.verdict import audited
+from ula_jax.config.settings import Settings
+from ula_jax.data.types import Dataset
 from ula_jax.features.extract import features_of
-from ula_jax.methods.method import Inputs
-from ula_jax.report.observations import Observations
+from ula_jax.methods.method import Inputs, Proxy
+from ula_jax.model import Model
+from ula_jax.report.sentences import worded
+from ula_jax.runs.commands import commands_for
+from ula_jax.runs.fingerprints import whole_fingerprint
+from ula_jax.runs.folder import FORMAT, RunFolder
 from ula_jax.runs.start import Run
+from ula_jax.shortcuts.features import Features
 from ula_jax.training import hosts
 from ula_jax.training.feed import Streamed
 
 
 class Audit(NamedTuple):
-    """The content of audit.json, and the examples whose pictures go with it."""
+    """The content of audit.json, and the case that it was made from."""
 
     content: dict[str, Any]
-    album: Album
+    case: Case
 
 
-def examine(
-    run: Run, inputs: Inputs, seen: Observations, material: Material | None, is_trained: bool
+def observe(proxy: Proxy | None, predictions: Mapping[str, np.ndarray]) -> Observations:
+    if not proxy:
+        return Observations(None, "", predictions)
+    counted = proxy.finding.counted if proxy.finding else None
+    if counted is not None:
+        predictions = {title: np.where(counted, each, -1) for title, each in predictions.items()}
+    return Observations(proxy.logits, proxy.description, predictions, proxy.noise, counted)
+
+
+def material_in(
+    folder: RunFolder | None, settings: Settings, dataset: Dataset, asked: Mapping[str, str]
+) -> Material:
+    before = (_earlier(folder) or {"asked": {}})["asked"]
+    with hosts.sharing_mistakes():
+        return material_for(dataset, settings.data, asked, before)
+
+
+def audit_of(
+    run: Run,
+    inputs: Inputs,
+    material: Material,
+    seen: Observations,
+    models: Mapping[str, Model],
+    results: Mapping[str, Any] | None,
 ) -> Audit:
-    """Training keeps what an earlier audit in its folder was asked."""
-    finding, album = inputs.proxy.finding if inputs.proxy else None, Album()
+    """`results` are those of the run's training, if it has had any."""
 
-    def layers_of(pool: Pool) -> Sequence[np.ndarray]:
+    def features(pool: Pool) -> Features:
         if pool.name == DATA:
-            return inputs.layers()
+            return inputs.views()
         splits = [Streamed(part, run.settings.data.workers) for part in pool.inputs]
         with run.timing("features"):
-            return features_of(inputs.backbone, inputs.pretrained, splits, run.data.framing).layers
+            found = features_of(inputs.backbone, inputs.pretrained, splits, run.data.framing)
+        return found.with_further(pool.about.views)
 
-    sections = sections_of(run.dataset, material, finding, layers_of, album)
-    if is_trained and (folder := run.folder):
-        sections |= hosts.on_first(lambda: _asked_before(folder.audit()))
-    is_finished = is_trained or hosts.on_first(lambda: bool(run.folder and run.folder.results()))
-    noun = run.dataset.training.noun()
-    source = ("named" if run.ignored else "finder") if finding and has_cue(finding) else None
-    return Audit(concluded(seen.verdict, seen.grounds, sections, noun, source, is_finished), album)
+    finding = inputs.proxy.finding if inputs.proxy else None
+    case = Case(run.dataset, material, seen, finding, features, models)
+    content = audited(case, whole_fingerprint(run.dataset), _earlier(run.folder))
+    commands = commands_for(run, is_finished=bool(results))
+    return Audit(worded(content, run.dataset.training.noun(), results, commands), case)
 
 
-def _asked_before(earlier: Mapping[str, Any] | None) -> dict[str, Any]:
-    return {name: earlier[name] for name in ASKED} if earlier else {}
+def _earlier(folder: RunFolder | None) -> dict[str, Any] | None:
+    """An earlier format's answers have no fingerprints. Only a finished run vouches for them."""
+
+    def read() -> dict[str, Any] | None:
+        audit = folder and folder.audit()
+        return (
+            audit if folder and audit and (audit["format"] == FORMAT or folder.results()) else None
+        )
+
+    return hosts.on_first(read)

@@ -7,7 +7,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from safetensors import SafetensorError
 
@@ -20,25 +20,30 @@ from ula_jax.config.identity import (
 )
 from ula_jax.config.parsing import flatten, settings_from
 from ula_jax.config.settings import Settings
+from ula_jax.data.own.roles import without_bias
 from ula_jax.errors import DivergedError, UserError
 from ula_jax.models.pretrained import refuse_pickles
 from ula_jax.runs import migrations
-from ula_jax.shortcuts.finding import Finding
 from ula_jax.storage import places
 from ula_jax.training.checkpoints import SEAL, Checkpoints
 
 _log = logging.getLogger(__name__)
-FORMAT = 2
+FORMAT = 3
 BACKBONE_COPY = "backbone.py"
-_FINDING, _DIVERGED = "finding.safetensors", "diverged.json"
+FINDING, _DIVERGED, _EARLIER = "finding.safetensors", "diverged.json", "earlier_release"
+_AUDITED = (
+    "report.html", "evidence.json", "cells.csv", "suspect_labels.csv", "audit.json",
+    "pictures.json", FINDING,
+)  # fmt: skip
 _OUTPUTS = (
-    "checkpoints", "metrics.jsonl", "report.html", "results.json", "evidence.json", "cells.csv",
-    "model.json", "model.safetensors", "baseline.safetensors", "suspect_labels.csv",
-    "audit.json", "pictures.json", "evaluations.json", "examples.safetensors", _FINDING, _DIVERGED,
+    "checkpoints", "metrics.jsonl", "results.json", "model.json", "model.safetensors",
+    "baseline.safetensors", "balanced.safetensors", "familiar.safetensors", "weights.csv",
+    "evaluations.json", "examples.safetensors", _DIVERGED, *_AUDITED,
 )  # fmt: skip
 OWN_NAMES = ("config.json", BACKBONE_COPY, *_OUTPUTS)
 OVERRULING = ("plus.correct", "plus.use_tags", "plus.ignore")
-_HASHED = ("data", "model", "method")
+_HASHED = ("data", "training", "cue", "model", "method")
+Read = TypeVar("Read")
 
 
 class Origin(NamedTuple):
@@ -47,7 +52,9 @@ class Origin(NamedTuple):
     Attributes:
         fields: the settings, by dotted name.
         auto: what the fields that the config left open came to.
-        fingerprints: a hash of the data, and of the file behind the model and the method, if any.
+        fingerprints: hashes of the `data`; of the same less its bias, for `training`; of the
+            values of a `cue` that training was given; and of the file of the `model` and the
+            `method`. Any but the first may be None.
         format: that of the release which began the run.
     """
 
@@ -77,6 +84,10 @@ def _shown(value: Any) -> Any:
     return "empty" if value == "" else value
 
 
+def _is_of_bias(change: tuple[str, str] | None) -> bool:
+    return bool(change) and len(set(map(without_bias, change or ()))) == 1
+
+
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str] | places.Place) -> None:
         self.path = places.place(path)
@@ -91,14 +102,15 @@ class RunFolder:
         version, auto = stored.pop("format"), stored.pop("auto", {})
         fingerprints = {what: stored.pop(f"{what}_fingerprint", None) for what in _HASHED}
         fields = flatten(stored)
-        if version < FORMAT:
-            fields, auto = migrations.settled(fields)
-        return Origin(fields, auto, fingerprints, version)
+        return Origin(*migrations.settled(fields, auto, version), fingerprints, version)
 
     def origin_in(self, name: str = "config.json") -> Origin:
         if origin := self.origin(name):
             return origin
         raise UserError(f"{self.path} has lost its {name}. Restore it from a copy.")
+
+    def is_of_earlier_format(self) -> bool:
+        return bool((origin := self.origin()) and origin.format < FORMAT)
 
     def check_usable(self, settings: Settings, undecided: Sequence[str] = ()) -> bool:
         """Refuses a folder whose files this run would overwrite, or wrongly continue from.
@@ -113,6 +125,8 @@ class RunFolder:
             return False
         ours = {name: value for name, value in fields_of(settings).items() if name not in undecided}
         changes = changed_fields(fields_of(type(settings)()) | stored.fields, ours)
+        if stored.fingerprints["training"] and _is_of_bias(changes.get("data.columns")):
+            del changes["data.columns"]  # The fingerprints tell whether training depends on it.
         if changes and not self._may_begin_again(list(changes)):
             listed = "; ".join(
                 f"{name} was {_shown(a)}, is now {_shown(b)}" for name, (a, b) in changes.items()
@@ -174,8 +188,10 @@ class RunFolder:
         unheld = self.path
         with places.held(unheld) as self.path:
             try:
-                if is_to_begin():
+                self._keep_earlier_release()
+                if begins := is_to_begin():
                     self._discard_training(settings)
+                if begins or self.origin_in().fingerprints["data"] != fingerprints["data"]:
                     header = {
                         f"{n}_fingerprint": value for n, value in fingerprints.items() if value
                     }
@@ -185,6 +201,17 @@ class RunFolder:
                 yield
             finally:
                 self.path = unheld
+
+    def _keep_earlier_release(self) -> None:
+        """Copies the files of an older format that this run will write anew, once."""
+        kept = self.path / _EARLIER
+        if not self.is_of_earlier_format() or (kept / "config.json").exists():
+            return
+        if names := [name for name in _AUDITED if (self.path / name).is_file()]:
+            _log.info("An earlier release began this run. Its findings are kept in %s", kept)
+            places.make_folder(kept)
+            for name in (*names, *["results.json"] * bool(self.results()), "config.json"):
+                places.write_whole(kept / name, (self.path / name).read_bytes())
 
     def note_divergence(self, error: DivergedError) -> None:
         self.write_json(_DIVERGED, {"stage": error.stage})
@@ -197,19 +224,21 @@ class RunFolder:
         for stage in places.subfolders(self.path / "checkpoints", SEAL):
             if stage != "pretrain" or any(map(decides_pretraining, changes)):
                 places.remove(self.checkpoints(stage), SEAL)
-        for name in (_FINDING, "metrics.jsonl"):
+        for name in (FINDING, "metrics.jsonl"):
             places.remove_file(self.path / name)
 
     def check_files(self, fingerprints: Mapping[str, str | None]) -> None:
         """Refuses other data, other weights or other code than the run was begun with."""
         stored = self.origin_in()
-        fields, changes = (
-            stored.fields,
-            [n for n, h in fingerprints.items() if stored.fingerprints[n] != h],
-        )
+        fields, hashes = stored.fields, stored.fingerprints
+        changes = {name for name, ours in fingerprints.items() if hashes[name] != ours}
+        if hashes["training"] and "training" in fingerprints:
+            changes = changes | {"data"} if changes & {"training", "cue"} else changes - {"data"}
+        changes -= {"training", "cue"}
         if "data" in changes and fields["data.name"] == "own":
             raise UserError(
-                f"{self.path} was made from other data: examples or labels have changed since. "
+                f"{self.path} was made from other data: examples, labels or a column that it "
+                "trained on have changed since. "
                 "Choose another --workdir. Unchanged images keep their cached features."
             )
         if "data" in changes:
@@ -245,7 +274,11 @@ class RunFolder:
         Checkpoints(self.checkpoints("pretrain")).adopt(source.checkpoints("pretrain"))
 
     def audit(self) -> dict[str, Any] | None:
-        return self.read_json("audit.json", ("verdict", "cues", "field"))
+        stored = self.read_json("audit.json", ("verdict", "cues", "field"))
+        return stored or migrations.audit_in(self.evidence())
+
+    def evidence(self) -> dict[str, Any] | None:
+        return self.read_json("evidence.json", ("dataset", "proxy"))
 
     def holds_a_sample(self) -> bool:
         """Whether its report is the first look of a large audit, which the whole one replaces."""
@@ -253,16 +286,12 @@ class RunFolder:
             return bool((self.audit() or {}).get("sample"))
         return False
 
-    def has_finding(self) -> bool:
-        return (self.path / _FINDING).is_file()
-
-    def finding(self, find: Callable[[], Finding]) -> Finding:
-        """The stored one. The first call stores what `find` gives."""
-        if not self.has_finding():
-            self.write_bytes(_FINDING, find().to_bytes())
-        path = self.path / _FINDING
+    def read_tensors(self, name: str, read: Callable[[bytes], Read]) -> Read | None:
+        """What `read` makes of a safetensors file, if there is one."""
+        if not (path := self.path / name).is_file():
+            return None
         try:
-            return Finding.from_bytes(path.read_bytes())
+            return read(path.read_bytes())
         except SafetensorError:
             raise UserError(f"{path} is damaged. Restore it from a copy, or delete it.") from None
 

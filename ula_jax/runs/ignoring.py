@@ -22,6 +22,7 @@ from ula_jax.wording import some
 _log = logging.getLogger(__name__)
 _TAGGED, _MOST_PHRASES, _MOST_VALUES = 480, 32, 256
 _BINS = {1: 6, 2: 3}  # By the number of measures that are ignored together, and else 2.
+_BACKGROUND = "background"
 _ALIASES = {
     "colorcast": "colourcast", "gray": "grey", "greyorcolour": "grey", "jpeg": "jpegquality",
     "originalsize": "size", "aspectratio": "aspect", "border": "borders", "sharpness": "blur",
@@ -29,12 +30,13 @@ _ALIASES = {
 
 
 class Ignored(NamedTuple):
-    """Either `properties`, or `phrases` with the model that reads them."""
+    """Either `properties`, or `phrases` with the model that reads them, or the background."""
 
     pool: Pool
     properties: Sequence[Property] = ()
     phrases: Sequence[str] = ()
     describer: Describer | None = None
+    is_background: bool = False
 
     def declaration(self) -> dict[str, Any]:
         """The "ignored" object of results.json."""
@@ -42,6 +44,7 @@ class Ignored(NamedTuple):
             key: list(dict.fromkeys(p.name for p in self.properties if p.is_column == is_column))
             for key, is_column in (("properties", False), ("columns", True))
         }
+        names["properties"] += [_BACKGROUND] * self.is_background
         return {"phrases": list(self.phrases), **names}
 
     def tags(self, layers: Sequence[np.ndarray], seed: int) -> np.ndarray:
@@ -74,12 +77,12 @@ def ignored(text: str, dataset: Dataset) -> Ignored | None:
             f"--ignore is for your own DATA, and takes a property or up to {_MOST_PHRASES} "
             'phrases, as in --ignore=brightness or --ignore="land, water".'
         )
-    named = [_named(part, pool.about.properties) for part in parts]
-    if all(named):
-        properties = [each for found in named for each in found]
+    if properties := ignored_properties(text, pool.about.properties):
         if not _values_of(properties).max():
             raise UserError(f"--ignore={text} is the same in all the examples. Leave it out.")
         return Ignored(pool, properties)
+    if parts in ([_BACKGROUND], [f"{_BACKGROUND}s"]):
+        return Ignored(pool, is_background=True)
     if len(parts) == 1:
         raise _no_such_property(parts[0], pool)
     if not pool.has_pictures(np.arange(len(pool))[:: 1 + len(pool) // 100]).any():
@@ -88,6 +91,12 @@ def ignored(text: str, dataset: Dataset) -> Ignored | None:
             "images' paths. Or tag a few in `bias`, and pass --use-tags."
         )
     return Ignored(pool, phrases=parts, describer=find_describer("--ignore with phrases"))
+
+
+def ignored_properties(text: str, properties: Sequence[Property]) -> list[Property]:
+    """None, unless each part of `text` names one."""
+    named = [_named(part, properties) for part in phrases_in([text])]
+    return [each for found in named for each in found] if all(named) else []
 
 
 def _named(part: str, properties: Sequence[Property]) -> list[Property]:
@@ -99,6 +108,7 @@ def _named(part: str, properties: Sequence[Property]) -> list[Property]:
 
 def _no_such_property(part: str, pool: Pool) -> UserError:
     known = list(dict.fromkeys(each.name.lower() for each in pool.about.properties))
+    known += [_BACKGROUND] * pool.are_images
     guess = "".join(
         f" Did you mean {name}?" for name in difflib.get_close_matches(part, known, 1, 0.8)
     )

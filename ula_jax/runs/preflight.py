@@ -9,6 +9,7 @@ import numpy as np
 from ula_jax import selection
 from ula_jax.config.parsing import SEARCH
 from ula_jax.config.settings import NO_AUGMENTATION, ModelSettings, Settings
+from ula_jax.data.blanking import regions_in
 from ula_jax.data.types import UNKNOWN_BIAS, Dataset
 from ula_jax.errors import UserError
 from ula_jax.methods import gets_pretraining, has_baseline, method_of
@@ -59,6 +60,8 @@ def check_settings(settings: Settings) -> None:
         )
     if settings.plus.ignore and "plus" not in method.settings:
         raise UserError(f"--ignore is for the method ula_plus. {method.title} would not heed it.")
+    if regions_in(settings.data.mask) and settings.data.name != "own":
+        raise UserError("--mask is for your own DATA. Leave it out.")
     method.check(settings)
     check_weights(settings, bool(settings.model.weights))
 
@@ -91,6 +94,15 @@ def check_weights(settings: Settings, has_weights: bool) -> None:
             f"{title} does not pretrain, so finetune.{freezing} would keep a random backbone. "
             f"Give model.weights, set finetune.{freezing}={off}, or run without {title} "
             "(see method and baseline.enabled)."
+        )
+
+
+def check_parts(settings: Settings, backbone: object) -> None:
+    """Refuses `--ignore=background` where no subject can be told from its background."""
+    if not (hasattr(backbone, "with_parts") and settings.finetune.reuses_features):
+        raise UserError(
+            "--ignore=background needs images, and a frozen DINOv2, which finds their subjects. "
+            "Add --config.model.backbone=dinov2_small, and leave out any fine-tuning."
         )
 
 

@@ -1,75 +1,57 @@
 """Writes the report's files. The page is made from the folder alone, so it can be made again."""
 
-import json
 from collections.abc import Mapping
 from functools import partial
 from itertools import groupby
 from typing import Any
 
-import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load, save
-
-from ula_jax.audit.pools import data_pool, picture
-from ula_jax.data.types import Dataset
-from ula_jax.errors import UserError
-from ula_jax.report.evidence import cell_rows, gather, suspect_rows
-from ula_jax.report.observations import Observations
-from ula_jax.report.page import render_audit, render_page
+from ula_jax.audit.case import Case
+from ula_jax.audit.cells import cell_rows, gather, suspect_rows, weight_rows
+from ula_jax.audit.pools import picture
+from ula_jax.audit.questions import QUESTIONS
+from ula_jax.report.page import render_page
 from ula_jax.report.spreadsheet import csv_text
 from ula_jax.runs.auditing import Audit
 from ula_jax.runs.folder import RunFolder
 from ula_jax.storage.places import Place, make_folder
 
-_EXAMPLES = "examples.safetensors"
 
-
-def write_evidence(
-    folder: RunFolder, title: str, dataset: Dataset, observations: Observations
-) -> None:
-    if observations.proxy_logits is not None:
-        folder.write_text("cells.csv", csv_text(*cell_rows(dataset, observations)))
-    if observations.noise:
-        folder.write_text(
-            "suspect_labels.csv", csv_text(*suspect_rows(dataset, observations.noise))
-        )
-    folder.write_json("evidence.json", _evidence(title, dataset, observations))
+def write_evidence(folder: RunFolder, title: str, case: Case) -> None:
+    dataset, seen = case.dataset, case.observed
+    if seen.proxy_logits is not None:
+        folder.write_text("cells.csv", csv_text(*cell_rows(dataset, seen)))
+    if seen.noise:
+        folder.write_text("suspect_labels.csv", csv_text(*suspect_rows(dataset, seen.noise)))
+    if case.found and dataset.catalog:
+        folder.write_text("weights.csv", csv_text(*weight_rows(dataset, case.found)))
+    folder.write_json("evidence.json", _evidence(title, case))
 
 
 def write_audit(folder: RunFolder, audit: Audit) -> None:
-    """An earlier audit's pictures stay as far as its sections have."""
-    text, earlier = json.dumps(audit.content), _pictures(folder)
-    place = '"set": "{}", "row": {},'.format
-    kept = {key: uri for key, uri in earlier.items() if place(*key.split("/")) in text}
-    if (pictures := kept | audit.album.pictures()) or earlier:
+    """An earlier audit's pictures stay as long as any of its answers does."""
+    material, earlier = audit.case.material, _pictures(folder)
+    has_kept = any(audit.content[name] and name not in material.fingerprints for name in QUESTIONS)
+    if (pictures := (earlier if has_kept else {}) | audit.case.album.pictures()) or earlier:
         folder.write_json("pictures.json", {"pictures": pictures})
     folder.write_json("audit.json", audit.content | {"sample": None})
 
 
-def write_sample(
-    folder: RunFolder, title: str, dataset: Dataset, seen: Observations, audit: Audit, total: int
-) -> Place:
+def write_sample(folder: RunFolder, title: str, audit: Audit, total: int) -> Place:
     """Only the page and audit.json, both marked, for the whole audit to replace."""
     make_folder(folder.path)
-    sample = {"count": len(dataset.training.labels()), "of": total}
+    sample = {"count": len(audit.case.pool), "of": total}
     content = folder.write_json("audit.json", audit.content | {"sample": sample})
-    page = render_audit(title, _evidence(title, dataset, seen), content, audit.album.pictures())
+    page = render_page(None, {}, _evidence(title, audit.case), content, audit.case.album.pictures())
     folder.write_text("report.html", page)
     return folder.path / "report.html"
 
 
 def write_report(folder: RunFolder, results: Mapping[str, Any] | None) -> Place:
     """The page of a run, or of an audit, which has no `results`."""
-    evidence = folder.read_json("evidence.json", ("dataset", "verdict", "proxy"))
-    found = evidence, folder.audit(), _pictures(folder)
-    if results is None:
-        assert evidence is not None
-        page = render_audit(evidence["dataset"], evidence, *found[1:])
-    else:
-        stages = groupby(folder.metrics(), key=lambda record: record["stage"])
-        histories = {stage: list(lines) for stage, lines in stages}
-        page = render_page(results, histories, *found, _evaluations(folder))
-    folder.write_text("report.html", page)
+    stages = groupby(folder.metrics() if results else (), key=lambda record: record["stage"])
+    histories = {stage: list(lines) for stage, lines in stages}
+    found = folder.evidence(), folder.audit(), _pictures(folder), _evaluations(folder)
+    folder.write_text("report.html", render_page(results, histories, *found))
     return folder.path / "report.html"
 
 
@@ -79,28 +61,9 @@ def add_evaluation(folder: RunFolder, title: str, evaluation: Mapping[str, Any])
     return write_report(folder, folder.finished_results())
 
 
-def write_examples(folder: RunFolder, dataset: Dataset) -> None:
-    """A hash of each training and validation example, by which `ula evaluate` knows them again."""
-    if about := dataset.names().about:
-        hashes = np.frombuffer(about.identities.tobytes(), np.uint8).reshape(len(about.names), -1)
-        folder.write_bytes(_EXAMPLES, save({"identities": hashes}))
-
-
-def count_known(folder: RunFolder, identities: np.ndarray) -> int | None:
-    """How many of them the run learnt from. None if it has no record of that."""
-    if not (path := folder.path / _EXAMPLES).is_file():
-        return None
-    try:
-        known = set(map(bytes, load(path.read_bytes())["identities"]))
-    except SafetensorError:
-        raise UserError(f"{path} is damaged. Restore it from a copy, or delete it.") from None
-    return sum(identity.tobytes() in known for identity in identities)
-
-
-def _evidence(title: str, dataset: Dataset, observations: Observations) -> dict[str, Any]:
-    pool = data_pool(dataset)
-    of_names = partial(picture, pool) if pool and not pool.are_images else None
-    return {"dataset": title, **gather(dataset, observations, of_names)}
+def _evidence(title: str, case: Case) -> dict[str, Any]:
+    of_pool = partial(picture, case.pool) if case.material.pools else None
+    return {"dataset": title, **gather(case.dataset, case.observed, of_pool)}
 
 
 def _pictures(folder: RunFolder) -> dict[str, str]:

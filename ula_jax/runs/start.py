@@ -17,7 +17,6 @@ from ula_jax.data.images import cacheable
 from ula_jax.data.own.inputs import divided
 from ula_jax.data.sources import (
     describe_shortcut,
-    fingerprint,
     holds_embeddings,
     load_dataset,
     title_of,
@@ -28,10 +27,17 @@ from ula_jax.methods import code_fingerprint, method_of
 from ula_jax.models.backbones import Backbone, computing_in, has_local_file, load_backbone
 from ula_jax.models.cut import cut
 from ula_jax.models.user_module import check_backbone
+from ula_jax.runs.fingerprints import data_fingerprints, whole_fingerprint
 from ula_jax.runs.folder import RunFolder
 from ula_jax.runs.ignoring import Ignored, ignored
-from ula_jax.runs.migrations import as_begun
-from ula_jax.runs.preflight import check_data, check_settings, check_weights, for_embeddings
+from ula_jax.runs.migrations import as_begun, marks_in
+from ula_jax.runs.preflight import (
+    check_data,
+    check_parts,
+    check_settings,
+    check_weights,
+    for_embeddings,
+)
 from ula_jax.runs.resolving import open_fields, resolved
 from ula_jax.runs.reuse import Shared
 from ula_jax.storage.places import place
@@ -63,7 +69,7 @@ class Prepared(NamedTuple):
 class Run:
     """A run that holds its folder, or has none and writes nothing.
 
-    `seconds` has the time of work that no stage's log has.
+    `auto` is as in `Prepared`. `seconds` has the time of work that no stage's log has.
     """
 
     settings: Settings
@@ -74,6 +80,7 @@ class Run:
     trainer: Trainer
     shared: Shared | None = None
     ignored: Ignored | None = None
+    auto: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     seconds: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @contextlib.contextmanager
@@ -101,26 +108,34 @@ def earlier_choices(folder: RunFolder | None) -> dict[str, Any]:
 def earlier_results(
     settings: Settings, folder: RunFolder, dataset: Dataset | None
 ) -> dict[str, Any] | None:
-    """The results, if this very run has finished already."""
+    """The results, if this very run has finished already.
+
+    With another bias, or other columns, it keeps its training and is scored again.
+    """
     settings = resolved(settings, earlier_choices(folder))
 
     def look() -> dict[str, Any] | None:
         folder.check_usable(settings, undecided=open_fields(settings))
         if not (results := folder.results()):
             return None
-        fingerprints = {"method": code_fingerprint(settings)}
+        fingerprints, holds = {"method": code_fingerprint(settings)}, True
         # Unlike a benchmark, a user's data grows and gets corrected, which outdates the result.
         if dataset or settings.data.name == "own":
             given = dataset or load_dataset(settings.data, settings.seed)
             folder.check_usable(resolved(settings, {}, given.training.view_shape()[0]))
-            fingerprints["data"] = fingerprint(as_begun(given, folder.origin_in().auto))
+            given = as_begun(given, folder.origin_in().auto)
+            fingerprints |= data_fingerprints(settings, given)
+            holds = "fingerprint" not in results or results["fingerprint"] == whole_fingerprint(
+                given
+            )
         elif settings.data.root and not place(settings.data.root).exists():
             raise UserError(f"data.root is {settings.data.root}, which does not exist.")
         if has_local_file(settings.model):
             fingerprints["model"] = load_backbone(settings.model).fingerprint
         folder.check_files(fingerprints)
-        _log.info("The run in %s has finished already.", folder.path)
-        return results
+        news = "has finished already" if holds else "is scored again, since a column has changed"
+        _log.info("The run in %s %s.", folder.path, news)
+        return results if holds else None
 
     return hosts.on_first(look)
 
@@ -152,14 +167,16 @@ def prepare(asked: Settings, earlier: Mapping[str, Any], dataset: Dataset | None
         check_backbone(backbone.network, dataset.training.view_shape())
         if settings.finetune.trained_blocks:
             cut(backbone.network, settings.finetune.trained_blocks)
-        hashes = {"data": fingerprint(dataset), "model": backbone.fingerprint}
+        if cue and cue.is_background:
+            check_parts(settings, backbone.network)
+        hashes = data_fingerprints(settings, dataset) | {"model": backbone.fingerprint}
         hashes["method"] = code_fingerprint(settings)
     hosts.check_agreement({f"its {what}": value for what, value in hashes.items()})
     data = functools.partial(
         to_device, *_to_feed(settings, dataset.training), settings.data.workers
     )
     fields = fields_of(settings)
-    auto = {name: fields[name] for name in open_fields(asked)}
+    auto = {name: fields[name] for name in open_fields(asked)} | marks_in(earlier)
     return Prepared(settings, auto, dataset, backbone, hashes, functools.cache(data), cue)
 
 
@@ -174,7 +191,9 @@ def claim(
                 lambda: holding.enter_context(folder.claim(settings, auto, fingerprints))
             )
         try:
-            yield Run(settings, dataset, data(), backbone, folder, Trainer(folder), shared, cue)
+            yield Run(
+                settings, dataset, data(), backbone, folder, Trainer(folder), shared, cue, auto
+            )
         except DivergedError as error:
             if folder and hosts.is_first():
                 folder.note_divergence(error)

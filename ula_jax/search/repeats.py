@@ -55,9 +55,9 @@ def _summary(over_seeds: Sequence[tuple[str, Mapping[str, Any]]]) -> dict[str, A
     title, first = over_seeds[0]
     selected_by, bias_labels = describe_selection(first["selection"])
     figures = {
-        name: _spread([model["test"][name] for _, model in over_seeds])
+        name: _spread([model["test"].get(name) for _, model in over_seeds])
         for name in first["test"]
-        if not isinstance(first["test"][name], list)
+        if not isinstance(first["test"][name], list) and name != "worst_group"
     }
     held_out = [model.get("held_out", {}).get("accuracy") for _, model in over_seeds]
     figures["held_out_accuracy"] = _spread(held_out)  # None for another rule's epoch.

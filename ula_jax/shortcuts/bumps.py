@@ -69,7 +69,7 @@ def _offsets(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _whitening(rows: np.ndarray) -> np.ndarray:
-    scatter = np.float64(rows.T @ rows) / len(rows)
+    scatter = (rows.T @ rows).astype(float) / len(rows)
     scatter += (_SHRINKAGE * scatter.diagonal().mean() or 1) * np.eye(len(scatter))
     return np.linalg.inv(np.linalg.cholesky(scatter)).T
 

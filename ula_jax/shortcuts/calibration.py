@@ -6,6 +6,7 @@ import numpy as np
 import scipy  # It loads `optimize` on first use, which a prediction does not wait for.
 from scipy.special import log_softmax
 
+_EVEN = 1.5  # The largest class over the smallest.
 _MOST_CELLS = 1_000_000  # Examples times classes, for fitting a few numbers.
 
 
@@ -14,6 +15,12 @@ class Calibration(NamedTuple):
 
     scale: float
     shifts: np.ndarray  # [K]
+
+
+def calibration_for(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Calibration:
+    """For the classes in the mix that the `labels` have. Even classes need no shifts."""
+    sizes = np.bincount(labels, minlength=logits.shape[1]) + 1
+    return calibration_of(logits, labels, weights, sizes.max() > _EVEN * sizes.min())
 
 
 def calibration_of(
@@ -39,4 +46,4 @@ def calibration_of(
     bounds = [(0.01, 200), *[(-20 * has_shifts, 20 * has_shifts)] * classes]
     first = np.r_[3.0, np.zeros(classes)]
     best = scipy.optimize.minimize(loss, first, jac=True, method="L-BFGS-B", bounds=bounds).x
-    return Calibration(float(best[0] / unit), np.float32(best[1:]))
+    return Calibration(float(best[0] / unit), best[1:].astype(np.float32))

@@ -21,9 +21,9 @@ _SIDE, _COLOUR_SIDE, _TURNS = 32, 4, 8
 # A cut is a start and an end, as shares of a side. A box is a cut down and a cut across.
 _CUTS = np.array([(start, 10 - end) for start in range(4) for end in range(4 - start)], "f4") / 10
 _BOXES = np.array([(down, across) for down in _CUTS for across in _CUTS])
-_WAVES, _NEAREST, _CANDIDATES, _LARGEST_CELL = 6, 4, 6, 8192  # Of the search by outlines.
+_WAVES, _NEAREST, _CANDIDATES, _LARGEST_CELL = 7, 4, 4, 8192  # Of the search by outlines.
 _BLOCK, _SUBPIXELS, _STEPS = 128, 32, 3
-_ALIKE_IN_OUTLINE, _ALIKE_AT_HALF_SIZE = 0.75, 0.95  # Correlations. They only save work.
+_ALIKE_IN_OUTLINE, _ALIKE_AT_HALF_SIZE = 0.75, 0.9  # Correlations. They only save work.
 _LEAST_EVIDENCE = 55  # About one handwritten digit in a thousand reaches it with another.
 _MOST_LOCAL_MISMATCH, _MOST_TINT = 0.3, 8  # Beyond either, it is another shot and no copy.
 _CROWD, _CROWD_SHARE, _FEW = 512, 0.05, 10
@@ -108,12 +108,13 @@ def _candidates(sketches: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
             if len(cell) and len(asking):
                 nearest, scores[asking] = _nearest(asked[asking], entries[cell], _NEAREST)
                 found[asking] = cell[nearest]
-        found, scores = found.reshape(len(wholes), -1), scores.reshape(len(wholes), -1)
+        found, found_turns = np.divmod(found.reshape(len(wholes), -1), _TURNS)
+        scores = scores.reshape(found.shape)
         parts = wholes  # No image is its own candidate, and none is proposed twice.
         for _ in range(_CANDIDATES):
-            scores[found // _TURNS == parts[:, None]] = 0
+            scores[found == parts[:, None]] = 0
             best = scores.argmax(axis=1)
-            parts, turns = np.divmod(found[np.arange(len(wholes)), best], _TURNS)
+            parts, turns = (each[np.arange(len(wholes)), best] for each in (found, found_turns))
             for kept in _blocks(np.flatnonzero(scores.max(axis=1) > _ALIKE_IN_OUTLINE)):
                 yield wholes[kept], parts[kept], turns[kept], _BOXES[best[kept] // _NEAREST]
 
@@ -167,10 +168,10 @@ def _overlap(boxes: np.ndarray, side: int) -> np.ndarray:
 
 
 def _outlines(images: np.ndarray, cuts: np.ndarray) -> np.ndarray:
-    """[N · cuts², waves²]: the longest waves in each box, weighted so that all count alike."""
+    """[N · cuts², waves²]: the longest waves in each box. The shorter, fainter ones gain."""
     waves = dct(_cutters(cuts), axis=1, norm="ortho")[:, :_WAVES].reshape(-1, _SIDE)
     spectra = _filtered(images, waves).reshape(-1, len(cuts), _WAVES, len(cuts), _WAVES)
-    weighted = spectra.swapaxes(2, 3) * np.hypot(*np.indices((_WAVES, _WAVES), "f4"))
+    weighted = spectra.swapaxes(2, 3) * np.hypot(*np.indices((_WAVES, _WAVES), "f4")) ** 0.5
     return _unit(weighted.reshape(-1, _WAVES**2))
 
 
@@ -239,7 +240,7 @@ def _unit(arrays: np.ndarray) -> np.ndarray:
 def _nearest(asked: np.ndarray, known: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """[A, count] rows of `known`, and their likeness."""
     found, scores = (np.zeros((len(asked), count), kind) for kind in (int, "f4"))
-    for block in _blocks(np.arange(len(asked))):
+    for block in _blocks(np.arange(len(asked)), 4 * _BLOCK):
         likeness, each = asked[block] @ known.T, np.arange(len(block))
         for rank in range(count):
             found[block, rank] = best = likeness.argmax(axis=1)

@@ -1,5 +1,6 @@
 """A cue, with the proxy that reads it."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ class Grounds(NamedTuple):
         chance: that of so much evidence, from any of the proxies, in data without a cue.
         likeness: the cosine between the differences of the classes at one value and at another.
         is_leant_on: whether a head that is not corrected for it is misled by it.
+        properties: the numbers of those that bear it out, if they are its witness.
     """
 
     standing: Standing = "none"
@@ -39,13 +41,14 @@ class Grounds(NamedTuple):
     chance: float = 1.0
     likeness: float = 0.0
     is_leant_on: bool = False
+    properties: Sequence[int] = ()
 
 
 class Cue(NamedTuple):
     """Something that goes with the class in N examples. No example's own label gave its value.
 
     Attributes:
-        proxy: scores new examples. A cue that was stored without one has None.
+        proxy: scores new examples.
         classes: [guesses], the class that each guess points to.
         logits: [N, K], what the cue says of each example's class.
         values: [N], for a loss to adjust for.
@@ -54,7 +57,7 @@ class Cue(NamedTuple):
         is_background: whether the images' backgrounds show it, and their subjects much less.
     """
 
-    proxy: Proxy | None
+    proxy: Proxy
     classes: np.ndarray
     logits: np.ndarray
     values: np.ndarray
@@ -66,6 +69,6 @@ class Cue(NamedTuple):
     def guesses(self) -> np.ndarray:
         return self.logits.argmax(axis=1)
 
-    def read(self, features: Features) -> np.ndarray | None:
+    def read(self, features: Features) -> np.ndarray:
         """The class that it points to, in each of some new examples."""
-        return self.proxy and self.classes[self.proxy.logits(features).argmax(axis=1)]
+        return self.classes[self.proxy.logits(features).argmax(axis=1)]

@@ -105,7 +105,9 @@ def chance_of(evidence: Evidence, total: float, rng: np.random.Generator) -> flo
     counts = np.rint(evidence.mistakes).astype(int)
     drawn = rng.multinomial(counts, evidence.without_cue, (draws, len(counts)))
     sources = np.tile(evidence.sources, (draws, 1, 1))
-    mean = _ratio(np.vstack(drawn), sources, np.tile(evidence.usual, (draws, 1)))[0].sum() / draws
+    mean = (
+        _ratio(np.concatenate(drawn), sources, np.tile(evidence.usual, (draws, 1)))[0].sum() / draws
+    )
     return float(gammaincc(max(mean, 0.5), total))
 
 

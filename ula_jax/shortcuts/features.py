@@ -1,9 +1,11 @@
 """The views that one pass through a backbone gives of each example."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
+
+_PARTS = "view_subject", "view_background"
 
 
 class Features(NamedTuple):
@@ -31,6 +33,18 @@ class Features(NamedTuple):
     def view(self, number: int) -> np.ndarray:
         """The layers are numbered from 0, and the parts go on from there."""
         return [*self.layers, *self.parts][number]
+
+    def further(self) -> dict[str, np.ndarray]:
+        """All but the last, by the names that they have in a file."""
+        earlier = {f"view_{number}": view for number, view in enumerate(self.layers[:-1])}
+        return earlier | dict(zip(_PARTS, self.parts, strict=False))
+
+    def with_further(self, views: Mapping[str, np.ndarray] | None) -> Self:
+        if not views:
+            return self
+        earlier = [views[name] for n in range(len(views)) if (name := f"view_{n}") in views]
+        parts = [views[name] for name in _PARTS if views.keys() >= set(_PARTS)]
+        return type(self)([*earlier, self.last], parts)
 
     @property
     def background_view(self) -> int | None:

@@ -14,8 +14,9 @@ from ula_jax.shortcuts.calibration import calibration_of
 from ula_jax.shortcuts.cue import Cue
 from ula_jax.shortcuts.examples import Examples
 from ula_jax.shortcuts.features import Features
-from ula_jax.shortcuts.finding import Finding, Kind, Reach
+from ula_jax.shortcuts.finding import Finding
 from ula_jax.shortcuts.fit_head import Baselines, Choice, baselines_of, fit_head
+from ula_jax.shortcuts.kinds import Kind
 from ula_jax.shortcuts.noise import Noise
 from ula_jax.shortcuts.propose import View, plain_proposal, propose, views_of, without
 from ula_jax.shortcuts.rules import LEAST_MEMBERS, RULES, Rules
@@ -95,7 +96,9 @@ def _find(
 ) -> Finding:
     rng, views = np.random.default_rng(seed), views_of(features, classes, rules)
     last = views[-2]
-    copies = rows.copies(last.points, rng) if known.copies is None else rows.joined(known.copies)
+    # By a generator of their own, so that the folds do not depend on how the copies were found.
+    copies = rows.copies(last.points, rng.spawn(1)[0]) if known.copies is None else known.copies
+    copies = rows.joined(copies)
     units = copies if known.groups is None else rows.joined(copies, known.groups)
     examples = Examples.of(features.last, labels, classes, copies, units, rules, rng)
 
@@ -150,11 +153,11 @@ def _find(
         counted=np.isin(
             np.arange(len(labels)), np.unique(copies * classes + labels, return_index=True)[1]
         ),
+        copies=copies,
         units=units,
-        reach=_reach(features, views, examples, baselines),
         figures={
             "proxy": {
-                "layer": shown.proxy and shown.proxy.view,
+                "layer": shown.proxy.view,
                 "layers": len(features.layers),
                 "support": max((each.grounds.evidence for each in candidates[:1]), default=0.0),
             },
@@ -234,24 +237,6 @@ def _verdict(best: Sequence[Cue], examples: Examples, baselines: Baselines) -> t
     return "none_found", "rare_kind" if standing == "rare_kind" else "no_evidence"
 
 
-def _reach(
-    features: Features, views: Sequence[View], examples: Examples, baselines: Baselines
-) -> dict[str, Reach]:
-    numbers = {"first_layer": 0 if features.layers[1:] else None}
-    numbers["background"] = features.background_view
-    chance = 1 / np.count_nonzero(examples.sizes)
-    whole, error = examples.accuracy_of(baselines.balanced.logits)
-    is_learnt, found = whole - chance > examples.rules.least_errors * error, {}
-    for name, view in (
-        (n, v) for n, number in numbers.items() for v in views if v.number == number
-    ):
-        logits = plain_proposal(view, examples).logits
-        accuracy = examples.accuracy_of(logits)[0]
-        share = (accuracy - chance) / (whole - chance) if is_learnt else 0.0
-        found[name] = Reach(accuracy, float(np.clip(share, 0, 1)), logits)
-    return found
-
-
 def _as_chances(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """On a scale that reads as probability."""
     return logits * np.float32(calibration_of(logits, labels, np.ones(len(labels)), False).scale)
@@ -260,7 +245,7 @@ def _as_chances(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def _with_outliers(found: Finding, is_outlier: np.ndarray, labels: np.ndarray) -> Finding:
     """Gives them rows that say nothing, and do not count."""
 
-    def whole(values: np.ndarray, default: Any = 0) -> np.ndarray:
+    def whole(values: np.ndarray, default: Any = 0) -> Any:
         filled = np.array(np.broadcast_to(default, (len(labels), *values.shape[1:])), values.dtype)
         filled[~is_outlier] = values
         return filled
@@ -268,14 +253,13 @@ def _with_outliers(found: Finding, is_outlier: np.ndarray, labels: np.ndarray) -
     def widened(record: Any, *names: str) -> Any:
         return record._replace(**{name: whole(getattr(record, name)) for name in names})
 
-    rate, doubt, likelier = found.noise
+    (rate, doubt, likelier), alone = found.noise, len(labels) + np.arange(len(labels))
     return dataclasses.replace(
         found,
         **{name: whole(getattr(found, name)) for name in ("bias", "proxy_logits", "counted")},
         **{name: widened(getattr(found, name), "logits") for name in ("head", "plain", "balanced")},
         cues=[widened(cue, "logits", "values", "firm") for cue in found.cues],
         noise=Noise(rate, whole(doubt), whole(likelier, labels)),
-        units=whole(found.units, -1),
-        reach={name: widened(each, "logits") for name, each in found.reach.items()},
+        **{name: whole(getattr(found, name), alone) for name in ("copies", "units")},
         figures=found.figures | {"outliers": np.flatnonzero(is_outlier).tolist()},
     )

@@ -3,18 +3,15 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from safetensors.numpy import load, save
 
 from ula_jax.shortcuts.cue import Cue, Grounds, Proxy
 from ula_jax.shortcuts.heads import Head
+from ula_jax.shortcuts.kinds import Kind
 from ula_jax.shortcuts.noise import Noise
-
-Kind = Literal[
-    "shortcut", "none_found", "too_thin", "unlearnable", "untested", "giveaway", "field_drop"
-]
 
 
 class Point(NamedTuple):
@@ -27,14 +24,6 @@ class Point(NamedTuple):
     accuracy: float
     explained: float | None
     contradicting: float | None
-
-
-class Reach(NamedTuple):
-    """How well one view alone tells the class, and the `share` of the whole task that this is."""
-
-    accuracy: float
-    share: float
-    logits: np.ndarray  # [N, K], held out.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +44,8 @@ class Finding:
         trade_off: what the head would get at each strength. The last is for its own.
         noise: the `rate` of wrong labels, each label's `doubt`, and the `likelier` classes.
         counted: [N] False for an outlier, and for each copy of an earlier example.
-        units: [N] numbers, equal for the examples that stayed in one fold, and -1 for an outlier.
-        reach: that of the `background` and of the `first_layer`, where the features have them.
+        copies: [N] numbers, equal for copies.
+        units: [N] numbers, equal for the examples that stayed in one fold.
         figures: the rest of the grounds: the "search" object of results.json.
     """
 
@@ -73,14 +62,22 @@ class Finding:
     trade_off: Sequence[Point]
     noise: Noise
     counted: np.ndarray
+    copies: np.ndarray
     units: np.ndarray
-    reach: dict[str, Reach]
     figures: dict[str, Any]
 
     @property
     def weights(self) -> np.ndarray:
         """[N]: how much each example counts in a loss that trusts what the finder trusts."""
         return (self.counted * (1 - self.noise.doubt)).astype(np.float32)
+
+    @property
+    def balancing_weights(self) -> np.ndarray:
+        """[N], with a mean of 1. They do for a plain loss what `log_prior` does by adjusting it."""
+        weights = self.weights * np.exp(-self.log_prior[self.noise.likelier, self.bias])
+        if self.figures["head"]["kind"] == "class_balanced":
+            weights /= np.bincount(self.noise.likelier, weights)[self.noise.likelier] + 1
+        return weights / weights.mean()
 
     def to_bytes(self) -> bytes:
         """A safetensors file. What is no array is JSON, in the tensor "content"."""
@@ -116,5 +113,5 @@ class Finding:
 
 
 _RECORDS: dict[str, Any] = {
-    kind.__name__: kind for kind in (Cue, Grounds, Proxy, Head, Noise, Point, Reach)
+    kind.__name__: kind for kind in (Cue, Grounds, Proxy, Head, Noise, Point)
 }

@@ -131,7 +131,9 @@ def fit_head(
     else:
         (full,) = heads_of(examples.task, [adjusting(values, examples, examples.weights)], rng)
     full = full.scaled(choice.start.spread / (full.spread or 1))
-    return choice._replace(full=full if of_subject else _fairest(choice.start, full, cues, examples))
+    return choice._replace(
+        full=full if of_subject else _fairest(choice.start, full, cues, examples)
+    )
 
 
 def baselines_of(examples: Examples, rng: np.random.Generator) -> Baselines:
@@ -144,7 +146,7 @@ def baselines_of(examples: Examples, rng: np.random.Generator) -> Baselines:
     heads = heads_of(examples.task, recipes, rng)
 
     def hits(head: Head) -> np.ndarray:
-        return np.float32(head.predictions == examples.labels)
+        return (head.predictions == examples.labels).astype(np.float32)
 
     best = int(np.argmax([hits(head) @ weights for head in heads[: len(penalties)]]))
     plain = heads[best]

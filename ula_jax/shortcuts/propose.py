@@ -87,7 +87,7 @@ def plain_proposal(view: View, examples: Examples) -> Proposal:
 def without(view: View, values: np.ndarray, examples: Examples) -> View:
     """The view, less the directions in which those values of a cue differ within a class."""
     labels, ones = examples.labels, np.ones(len(values))
-    cue = np.float32(values[:, None] == np.unique(values)[1:])
+    cue = np.equal.outer(values, np.unique(values)[1:]).astype(np.float32)
     cue -= means_of(cue, labels, ones, examples.classes)[0][labels]
     directions = np.linalg.qr(np.linalg.lstsq(cue, view.points)[0].T)[0]
     rest = np.eye(len(directions), dtype="f4") - directions @ directions.T

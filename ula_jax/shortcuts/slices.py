@@ -4,13 +4,14 @@ import warnings
 
 import numpy as np
 from scipy.cluster.vq import kmeans2
+from scipy.optimize import linear_sum_assignment
 from scipy.stats import beta
 
-from ula_jax.shortcuts.evidence import LEAST_MEMBERS
-from ula_jax.shortcuts.field import is_clear_drop
+from ula_jax.shortcuts.drift import is_clear_drop
+from ula_jax.shortcuts.rules import LEAST_MEMBERS
 
 _PER_CLUSTER, _MOST_CLUSTERS, _MOST_CLASSES = 40, 8, 50
-_LEAST_MISTAKES, _LEAST_EXCESS = 3, 0.1
+_LEAST_MISTAKES, _LEAST_EXCESS, _LEAST_MATCHED = 3, 0.1, 0.7
 
 
 def worst_slices(
@@ -34,6 +35,16 @@ def worst_slices(
         and hits[rows].mean() < hits.mean()
     ]
     return sorted(bad, key=lambda rows: at_best(int(hits[rows].sum()), len(rows)))
+
+
+def renumbering(predicted: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray | None:
+    """[K]: the class that each predicted one stands for, if some are mostly taken for one other."""
+    counts = np.bincount(predicted * classes + labels, minlength=classes**2).reshape(classes, -1)
+    meant = linear_sum_assignment(counts + np.eye(classes) / 2, maximize=True)[1]
+    moved = np.flatnonzero(meant != np.arange(classes))
+    matched, total = counts[moved, meant[moved]].sum(), counts[moved].sum()
+    is_clear = matched >= LEAST_MEMBERS and matched >= _LEAST_MATCHED * total
+    return meant if is_clear else None
 
 
 def at_best(correct: int, count: int) -> float:

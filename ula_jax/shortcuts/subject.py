@@ -39,6 +39,13 @@ def subject_head(
     return head._replace(kernel=np.vstack([unread, head.kernel, -leak @ head.kernel], dtype="f4"))
 
 
+def reach_of(view: np.ndarray, examples: Examples) -> np.ndarray:
+    """[N, K] held-out logits of a simple model that sees nothing but that view."""
+    fit = discriminant(examples.classes, examples.rules.light_shrinkage)
+    points = principal(view, max(examples.rules.least_directions, examples.classes))
+    return held_out(fit, points, examples.labels, examples.even, examples.fine_folds)
+
+
 def is_the_background(cue: Cue, features: Features, examples: Examples) -> bool:
     """Whether the backgrounds tell the cue, within a class, clearly better than the subjects do."""
     if not (features.parts and cue.firm.any()):

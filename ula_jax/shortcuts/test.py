@@ -41,7 +41,7 @@ def tested(
     proposals: Iterable[Proposal], examples: Examples, setting: Setting, rng: np.random.Generator
 ) -> list[Cue]:
     """The promising ones, with their grounds. The best comes first."""
-    rules, promising, count = examples.rules, [], 0
+    rules, promising, count = examples.rules, list[tuple[float, int, Proposal]](), 0
     for count, proposal in enumerate(proposals, 1):
         # Were no label wrong, the evidence would be at its most.
         most = _weighed(proposal, None, examples, setting).weight.sum()
@@ -57,7 +57,7 @@ def tested(
     ]
     # In the last features, a poorer reading of a rare kind can have a witness by its errors alone.
     cues.sort(key=lambda cue: (cue.grounds.is_leant_on, cue.grounds.evidence), reverse=True)
-    rivals = [cue for cue in cues if cue.proxy and cue.proxy.view == setting.last.number][1:]
+    rivals = [cue for cue in cues if cue.proxy.view == setting.last.number][1:]
     cues = [cue for cue in cues if not any(cue is each for each in rivals)]
     return sorted(
         cues, key=lambda cue: get_args(Standing).index(cue.grounds.standing), reverse=True
@@ -95,8 +95,8 @@ def _judged(
     # The less a head suffers from it, the more alike the two sides have to be.
     elif is_alike and alike.cosine > spared:
         witness = "both_sides"
-    elif _is_a_property(cue, examples, setting.properties):
-        witness = "property"
+    elif named := _properties_of(cue, examples, setting.properties):
+        witness, grounds = "property", grounds._replace(properties=named)
     if witness != "none" or not rules.needs_witness:
         return cue._replace(grounds=grounds._replace(standing="sure", witness=witness))
     standing: Standing = "possible" if is_alike or is_earlier else "rare_kind"
@@ -153,10 +153,11 @@ def _leaning(
     return float(1 - by_class(against, margins).sum() / usual), float(steadied.min())
 
 
-def _is_a_property(cue: Cue, examples: Examples, properties: Sequence[np.ndarray]) -> bool:
+def _properties_of(cue: Cue, examples: Examples, properties: Sequence[np.ndarray]) -> list[int]:
     sample, labels = Sample.of(cue.guesses[cue.firm], examples.units[cue.firm]), examples.labels
     scores = (follows_the_cue(each[cue.firm], sample, labels[cue.firm]) for each in properties)
-    return any(s.passes(examples.rules.property_accuracy, len(properties)) for s in scores)
+    least = examples.rules.property_accuracy
+    return [at for at, score in enumerate(scores) if score.passes(least, len(properties))]
 
 
 def _merged(guesses: np.ndarray, evidence: Evidence, examples: Examples) -> np.ndarray:

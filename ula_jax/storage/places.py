@@ -11,7 +11,7 @@ import re
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import filelock
@@ -37,13 +37,25 @@ def place(given: str | os.PathLike[str] | BucketPath) -> Place:
 
 
 def write_whole(path: Place, content: bytes) -> None:
-    """Replaces a file in one move, so that a kill leaves the old one or the new."""
-    if isinstance(path, BucketPath):
-        path.write_bytes(content)
-    else:
-        partial = path.with_name(f".{path.name}.partial")
-        partial.write_bytes(content)
-        partial.replace(path)
+    write_together({path: content})
+
+
+def write_together(files: Mapping[Place, bytes]) -> None:
+    """Replaces each in one move, and none until all have found room on the disk."""
+    partials: dict[Path, Path] = {}
+    try:
+        for given, content in files.items():
+            if isinstance(given, BucketPath) or (given.exists() and not given.is_file()):
+                given.write_bytes(content)  # An upload is whole, and a pipe cannot be replaced.
+                continue
+            path = given.resolve()
+            partials[path] = path.with_name(f".{path.name}.partial")
+            partials[path].write_bytes(content)
+        for path, partial in partials.items():
+            partial.replace(path)
+    finally:
+        for partial in partials.values():
+            partial.unlink(missing_ok=True)
 
 
 def remove_file(path: Place) -> None:

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.layouts import own
+from ula_jax.comparison import Answers
 from ula_jax.config.settings import DataSettings
 from ula_jax.data.own import from_arrays, full_fingerprint, read_own
 from ula_jax.errors import UserError
@@ -186,7 +187,7 @@ def test_test_labels_shape_nothing():
     assert "The training split lacks 2 classes: a, d." in " ".join(odd.catalog.warnings)
     for other in (odd, read_with([f"id{n}" for n in range(2001)])):
         assert other.training.fingerprint() == plain.training.fingerprint()
-    result = scores(np.zeros(3, int), odd.test, 2, odd.training_groups())
+    result = scores(Answers.of(np.zeros((3, 2))), odd.test, odd.training_groups())
     assert result["accuracy"] == result["class_balanced_accuracy"] == pytest.approx(1 / 3)
     assert (result["worst_group_accuracy"], len(result["groups"])) == (0, 2)
     assert "lacks 2 classes of the test: a, d. That makes 2 rows wrong" in result["notes"][-1]

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from ula_jax.comparison import Answers
 from ula_jax.config.settings import DataSettings
 from ula_jax.data.own import from_arrays
 from ula_jax.evaluation import scores
@@ -15,7 +16,7 @@ def read(bias, split=SPLIT):
 
 
 def notes(dataset):
-    return scores(dataset.test.examples.labels, dataset.test, 2).get("notes")
+    return scores(Answers.of(np.eye(2)[dataset.test.examples.labels]), dataset.test).get("notes")
 
 
 def test_whole_groups_need_no_note():
@@ -89,7 +90,7 @@ def test_overlapping_attributes_are_scored_one_at_a_time(no, yes):
     assert dataset.catalog.bias_names == ("bias1", "bias2", "bias3", "none of these")
     assert dataset.bias_labels.train[:8:2].tolist() == [0, 3, 0, 1]
     predicted = np.where(ROWS == 96, 1, ROWS % 2)[88:]  # Row 96 has all three.
-    result = scores(predicted, dataset.test, 2, dataset.training_groups())
+    result = scores(Answers.of(np.eye(2)[predicted]), dataset.test, dataset.training_groups())
     found = [(group["count"], group["accuracy"]) for group in result["groups"]]
     assert found == [(8, 7 / 8), (5, 4 / 5), (4, 3 / 4), (8, 1), (5, 1), (4, 1)]
     assert (result["worst_group_accuracy"], len(result["notes"])) == (3 / 4, 1)

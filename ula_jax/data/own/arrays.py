@@ -1,5 +1,6 @@
 """Reads embeddings and their labels, from memory or from NumPy's files."""
 
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,7 +34,7 @@ _ROLES = {"label": "labels", "split": "split", "bias": "bias", "group": "group",
 # What NumPy and pandas leave of a missing value, once a column is made of strings.
 _MISSING = frozenset(("nan", "NaN", "<NA>", "NaT"))
 _HOW_TO_SAVE = "Save it with np.savez(FILE, features=..., labels=...)."
-_VIEW = "view_"  # Starts the name of another view of the features.
+_VIEW = re.compile(r"view_(\d+|subject|background)")  # As `ula embed` names them.
 _LEAST_SIDE = 8
 
 
@@ -43,6 +44,7 @@ def list_arrays(
     columns: Mapping[str, Any],
     hints: Hints | None,
     others: Columns | None = None,
+    views: Mapping[str, np.ndarray] | None = None,
 ) -> Listing:
     """The rows in the order given. `columns` go by `_KEYS`. Only prediction has no `hints`."""
     matrix = _matrix(origin, features)
@@ -65,6 +67,12 @@ def list_arrays(
     splits, other_tests = parse_splits(
         [words[at] for at in kept], lambda at: f"{origin}, row {kept[at]}"
     )
+    for name, view in (views := views or {}).items():
+        if len(view) != len(matrix) or not np.isfinite(view).all():
+            raise UserError(
+                f"{origin}: `{name}` needs a finite row for each of the {len(matrix):,} rows of "
+                "the features. Keep the same rows of every array, or leave that one out."
+            )
     cells = others.cells if others else []
     rows = [
         Row(names[at] or str(at), labels[at], split, "", 0, groups[at], tuple(c[at] for c in cells))
@@ -77,6 +85,7 @@ def list_arrays(
         warnings=tuple(warnings),
         other_tests=other_tests,
         other_headings=tuple(others.headings if others else ()),
+        views={name: view[kept].astype(np.float32, copy=False) for name, view in views.items()},
     )
     biases = {
         name: list(map(_column(origin, name, values, len(matrix)).__getitem__, kept))
@@ -94,7 +103,10 @@ def list_npz(path: Path, hints: Hints) -> Listing:
         }
         chosen = _chosen(path, stored, named, tuple(_KEYS), ("features", "labels"))
         loaded = {key: _array(path, stored, key) for found in chosen.values() for key in found}
-        unused = [key for key in keys if key not in loaded and not _is_view(stored, key)]
+        views = {
+            k: _array(path, stored, k) for k in keys if k not in loaded and _is_view(stored, k)
+        }
+        unused = [key for key in keys if key not in loaded and key not in views]
         others = _others(path, stored, unused, loaded[chosen["features"][0]].shape[:1])
     if chosen["labels"][1:]:
         raise UserError(f"--column names several labels for {path}. Name the one array of classes.")
@@ -107,7 +119,7 @@ def list_npz(path: Path, hints: Hints) -> Listing:
         )
     used = "; ".join(f"{name}={some(found)}" for name, found in chosen.items())
     reading = ("Arrays used", used), ("Arrays only audited", some(others.headings, 50))
-    listing = list_arrays(str(path), arrays.pop("features"), arrays, hints, others)
+    listing = list_arrays(str(path), arrays.pop("features"), arrays, hints, others, views)
     warnings = unused_warnings(others, range(len(others.cells)), hints.roles, "group" in chosen)
     if unused := [key for key in unused if key not in others.headings]:
         warnings.append(
@@ -143,7 +155,7 @@ def _others(path: Path, stored: Any, unused: Sequence[str], shape: tuple[int, ..
 
 def _is_view(stored: Any, key: str) -> bool:
     shape, dtype = _outline(stored, key)
-    return key.startswith(_VIEW) and len(shape) == 2 and dtype.kind == "f"
+    return bool(_VIEW.fullmatch(key)) and len(shape) == 2 and dtype.kind == "f"
 
 
 def _outline(stored: Any, key: str) -> tuple[tuple[int, ...], np.dtype]:

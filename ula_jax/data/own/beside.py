@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ula_jax.data.files import files_under
 from ula_jax.data.formats import TABLE_SUFFIXES, suffix_of
-from ula_jax.data.own.finder import TABLE_FOLDER
 from ula_jax.data.own.folders import images_among, level_of, list_folder
 from ula_jax.data.own.listing import TRAIN, Listing
+from ula_jax.data.own.locating import TABLE_FOLDER
 from ula_jax.data.own.names import naturally_sorted, split_within, words_of
 from ula_jax.data.own.parquet import PACKED
 from ula_jax.data.own.roles import HEADINGS, Hints, Roles, UndecidedError

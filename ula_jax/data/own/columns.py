@@ -19,6 +19,7 @@ _JSON_FORMS = (
 )
 _PATH_LIKE = re.compile(r"(path|file|f?name|filename|image|img|photo|picture|id)s?")
 _ROWS_LOOKED_AT = 100
+_GUARDED = ("'=", "'+", "'-", "'@")  # As our own tables keep text from running as a formula.
 
 
 class Columns(NamedTuple):
@@ -46,7 +47,11 @@ class Columns(NamedTuple):
 
 
 def read_columns(
-    path: Path, expected: Sequence[Collection[str]], labels: Collection[str] | None = None
+    path: Path,
+    expected: Sequence[Collection[str]],
+    labels: Collection[str] | None = None,
+    *,
+    may_be_empty: bool = False,
 ) -> Columns:
     """`expected` has the headings by which to tell a header from titles, the path's first.
 
@@ -60,7 +65,7 @@ def read_columns(
     else:
         is_json = suffix in (".json", ".jsonl", ".ndjson")
         table = _from_json(path, labels) if is_json else _from_csv(path, expected)
-    if not table.lines or not table.cells:
+    if not (table.lines or may_be_empty) or not table.cells:
         raise UserError(f"{path} has a header and nothing below it. Add a row for each image.")
     return table
 
@@ -74,7 +79,7 @@ def _from_csv(path: Path, expected: Sequence[Collection[str]]) -> Columns:
     lines, cells = sheet.columns(range(len(sheet.header)))
     used = [at for at, heading in enumerate(sheet.header) if heading.strip() or any(cells[at])]
     headings = [sheet.header[at].strip() or str(at + 1) for at in used]
-    cells = [cells[at] for at in used]
+    cells = [[c[1:] if c.startswith(_GUARDED) else c for c in cells[at]] for at in used]
     return Columns(
         path, headings, cells, lines, "line", sheet.separator, _guessed(path, sheet.encoding)
     )

@@ -3,11 +3,14 @@
 import hashlib
 import json
 import logging
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ula_jax.config.settings import DataSettings
+from ula_jax.data.blanking import Region, blanked, regions_in
 from ula_jax.data.images import LazyImages
 from ula_jax.data.mirror import as_url, naming_the_bucket, own_copy
 from ula_jax.data.own import cautions
@@ -21,7 +24,15 @@ from ula_jax.data.own.listing import TEST, TRAIN, VALIDATION, Listing
 from ula_jax.data.own.roles import Hints, parse_hints
 from ula_jax.data.own.splits import capped, grouped_validation_mask, validation_mask
 from ula_jax.data.pixels import Target
-from ula_jax.data.types import BiasLabels, Catalog, Dataset, EvaluationData, Examples, TrainingData
+from ula_jax.data.types import (
+    About,
+    BiasLabels,
+    Catalog,
+    Dataset,
+    EvaluationData,
+    Examples,
+    TrainingData,
+)
 from ula_jax.errors import UserError
 from ula_jax.storage.places import place
 from ula_jax.wording import counted, printable, some
@@ -43,6 +54,22 @@ class _Plan(NamedTuple):
 def read_own(settings: DataSettings, seed: int) -> Dataset:
     """The folder, table or .npz file at `settings.root`."""
     return _dataset(list_data(settings.root, _hints(settings)), settings, seed)
+
+
+def read_whole(settings: DataSettings) -> tuple[Checked, Target]:
+    """Every example in the data's own order, with no split drawn, and the size that they get."""
+    with naming_the_bucket():
+        listing = list_data(settings.root and own_copy(place(settings.root)), _hints(settings))
+        return _inspected(listing, settings)
+
+
+def drawn_splits(
+    inputs: Checked, settings: DataSettings, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that a run takes, split by split, and the split of each."""
+    identities = np.unique(inputs.facts["identity"], return_inverse=True)[1]
+    parts = _plan(inputs.listing, identities, settings, seed).parts
+    return np.concatenate(parts), np.repeat(np.arange(len(parts)), list(map(len, parts)))
 
 
 def read_sample(settings: DataSettings, seed: int, size: int) -> tuple[Dataset, int] | None:
@@ -83,7 +110,9 @@ def from_arrays(
     if labels is None:
         raise UserError("No labels were given. Give one for each row of the features.")
     columns = {"labels": labels, "split": split, "bias": bias, "names": names, "group": group}
-    return _dataset(list_arrays("The data", features, columns, _hints(settings)), settings, seed)
+    read = _dataset(list_arrays("The data", features, columns, _hints(settings)), settings, seed)
+    headings = tuple(map(str, getattr(features, "columns", ())))
+    return replace(read, catalog=replace(read.names(), feature_names=headings))
 
 
 def full_fingerprint(dataset: Dataset) -> str:
@@ -109,14 +138,24 @@ def full_fingerprint(dataset: Dataset) -> str:
     return digest.hexdigest()[:16]
 
 
-def tested(
-    inputs: Checked, target: Target, classes: Coded, bias: Coded, rows: np.ndarray
+def evaluation_data(
+    inputs: Checked,
+    target: Target,
+    classes: Coded,
+    bias: Coded,
+    rows: np.ndarray,
+    masks: Sequence[Region] = (),
 ) -> EvaluationData:
     """The test set of `rows`."""
-    examples = Examples(inputs.take(rows, target), classes.codes[rows])
+    examples = Examples(blanked(inputs.take(rows, target), masks), classes.codes[rows])
     notes = _notes(inputs.listing, classes, bias, rows)
-    about, attributes = inputs.about(rows), _attributes(inputs.listing, rows)
+    about, attributes = _about(inputs, rows), _attributes(inputs.listing, rows)
     return EvaluationData(examples, bias.codes[rows], len(bias.names), notes, about, attributes)
+
+
+def _about(inputs: Checked, rows: np.ndarray) -> About:
+    views = {name: view[rows] for name, view in inputs.listing.views.items()}
+    return inputs.about(rows)._replace(views=views)
 
 
 def _hints(settings: DataSettings) -> Hints:
@@ -139,14 +178,12 @@ def _content(test: EvaluationData) -> bytes | memoryview:
 
 def _dataset(listing: Listing, settings: DataSettings, seed: int) -> Dataset:
     # A misreading, or a refusal, need not wait for the long check.
+    masks = regions_in(settings.mask)
     _log.info("%s", _account(listing, _plan(listing, np.arange(len(listing.rows)), settings, seed)))
-    largest = settings.image_size or settings.largest_side or _MOST_SIDE
-    inputs = check(listing, Target(largest, largest), settings.skip_unreadable, settings.workers)
+    inputs, target = _inspected(listing, settings)
     listing = inputs.listing
     identities = np.unique(inputs.facts["identity"], return_inverse=True)[1]
     classes, _, bias, groups, parts = plan = _plan(listing, identities, settings, seed)
-    # Before any draw, so that all seeds share one size, and with it the cached features.
-    side = _side(inputs.facts["shorter_side"][listing.splits() == TRAIN], settings)
     warnings = (
         *_warnings(listing, plan),
         *cautions.black_images(listing, inputs.facts["is_black"]),
@@ -155,11 +192,11 @@ def _dataset(listing: Listing, settings: DataSettings, seed: int) -> Dataset:
     for warning in warnings:
         _log.warning("%s", warning)
     train, validation = (
-        Examples(inputs.take(rows, Target(side, side)), classes.codes[rows])
+        Examples(blanked(inputs.take(rows, target), masks), classes.codes[rows])
         for rows in parts[:TEST]
     )
     test, *others = (
-        tested(inputs, Target(side, side), classes, bias, rows) for rows in parts[TEST:]
+        evaluation_data(inputs, target, classes, bias, rows, masks) for rows in parts[TEST:]
     )
     names = [tuple(printable(listing.rows[row].name) for row in rows) for rows in parts[:TEST]]
     if groups is not None:  # Numbered afresh, so that test rows have no say.
@@ -175,7 +212,7 @@ def _dataset(listing: Listing, settings: DataSettings, seed: int) -> Dataset:
             names[VALIDATION],
             warnings,
             classes.test_only,
-            inputs.about(np.concatenate(parts[:TEST])),
+            _about(inputs, np.concatenate(parts[:TEST])),
         ),
         {
             name: other
@@ -183,6 +220,14 @@ def _dataset(listing: Listing, settings: DataSettings, seed: int) -> Dataset:
             if len(other.bias)
         },
     )
+
+
+def _inspected(listing: Listing, settings: DataSettings) -> tuple[Checked, Target]:
+    largest = settings.image_size or settings.largest_side or _MOST_SIDE
+    inputs = check(listing, Target(largest, largest), settings.skip_unreadable, settings.workers)
+    # Before any draw, so that all seeds share one size, and with it the cached features.
+    side = _side(inputs.facts["shorter_side"][inputs.listing.splits() == TRAIN], settings)
+    return inputs, Target(side, side)
 
 
 def _plan(listing: Listing, identities: np.ndarray, settings: DataSettings, seed: int) -> _Plan:

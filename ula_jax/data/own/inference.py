@@ -15,7 +15,7 @@ from ula_jax.data.formats import TABLE_SUFFIXES, is_image
 from ula_jax.data.images import LazyImages
 from ula_jax.data.own.arrays import ARRAY_SUFFIXES, list_embeddings
 from ula_jax.data.own.classes import code_bias, code_labels
-from ula_jax.data.own.datasets import tested
+from ula_jax.data.own.datasets import evaluation_data
 from ula_jax.data.own.folders import images_among
 from ula_jax.data.own.inputs import Checked, check
 from ula_jax.data.own.kinds import existing, list_data
@@ -46,13 +46,18 @@ class Wanted(NamedTuple):
 
 
 def read_for_evaluation(
-    data: Path, class_names: Sequence[str], wanted: Wanted, columns: str = ""
+    data: Path,
+    class_names: Sequence[str],
+    wanted: Wanted,
+    columns: str = "",
+    skip_unlabelled: bool = False,
 ) -> tuple[EvaluationData, tuple[str, ...]]:
     """The test split, or else the validation split, or else all of `data`; and the bias names.
 
     `columns` has a line ROLE=NAME for each `--column`.
     """
-    return _labelled(list_data(data, parse_hints(columns, class_names)), class_names, wanted)
+    hints = parse_hints(columns, class_names, skip_unlabelled)
+    return _labelled(list_data(data, hints), class_names, wanted)
 
 
 def read_field(
@@ -110,7 +115,7 @@ def _labelled(
     )
     classes = code_labels([row.label for row in inputs.listing.rows], class_names)
     bias, rows = code_bias(inputs.listing, bias_names), np.arange(len(inputs.facts))
-    return tested(inputs, wanted.target, classes, bias, rows), bias_names
+    return evaluation_data(inputs, wanted.target, classes, bias, rows), bias_names
 
 
 def _unlabelled(sources: Sequence[Path], wanted: Wanted, is_field: bool) -> Checked:

@@ -1,7 +1,7 @@
 """What a folder, a table and a set of arrays all come down to: a row of text for each example."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -41,6 +41,7 @@ class Listing:
         other_headings: those of each row's `others`.
         attributes: the headings of a bias of overlapping yes-or-no columns. A row's `bias` is
             then the first that it has.
+        views: further [N, D] features of embeddings, by name.
     """
 
     origin: str
@@ -53,6 +54,7 @@ class Listing:
     notes: tuple[str, ...] = ()
     other_headings: tuple[str, ...] = ()
     attributes: tuple[str, ...] = ()
+    views: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def noun(self) -> str:
@@ -67,7 +69,8 @@ class Listing:
 
     def take(self, chosen: np.ndarray) -> Self:
         inputs = self.inputs if isinstance(self.inputs, Path) else self.inputs[chosen]
-        return replace(self, rows=[self.rows[row] for row in chosen], inputs=inputs)
+        views = {name: view[chosen] for name, view in self.views.items()}
+        return replace(self, rows=[self.rows[row] for row in chosen], inputs=inputs, views=views)
 
     def warn(self, *warnings: str) -> Self:
         return replace(self, warnings=self.warnings + warnings)

@@ -94,6 +94,11 @@ def parse_hints(text: str, known: Collection[str] = (), skip_unlabelled: bool = 
     return Hints(roles, known, skip_unlabelled or blank == [], "".join(blank or ()), kept)
 
 
+def without_bias(text: str) -> str:
+    """Lines of ROLE=NAME, less those that name the bias."""
+    return "\n".join(e for e in text.splitlines() if e.partition("=")[0].strip().lower() != "bias")
+
+
 def position(origin: str, headings: Sequence[str], role: str, name: str) -> int:
     """Of what `--column role=name` names: by its heading, however spelt, or else by its number."""
     for found in (

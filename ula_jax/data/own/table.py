@@ -11,8 +11,8 @@ from typing import NamedTuple
 from ula_jax.data.formats import has_image_suffix
 from ula_jax.data.own.bias import with_bias
 from ula_jax.data.own.columns import Columns, read_columns
-from ula_jax.data.own.finder import ImageFinder
 from ula_jax.data.own.listing import TEST, Listing, Row
+from ula_jax.data.own.locating import ImageFinder
 from ula_jax.data.own.names import folded, path_order, split_within, tidy
 from ula_jax.data.own.roles import (
     HEADINGS,

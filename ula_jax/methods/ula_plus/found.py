@@ -16,10 +16,12 @@ from ula_jax.training.stage import Stage
 def found_proxy(inputs: Inputs) -> Proxy:
     bias = inputs.bias_labels
     tags = None if bias is None else np.concatenate([bias.train, bias.validation])
-    finding = inputs.find(tags=tags, correct=inputs.settings.plus.correct)
+    finding = inputs.find(tags)
     layer, last = finding.figures["proxy"]["layer"], finding.figures["proxy"]["layers"] - 1
     if layer == last:
         seen = "the same features as the final model"
+    elif layer > last:
+        seen = "the backgrounds of the images"
     elif layer <= last // 3:
         seen = "the backbone's first layers, which see colour and fine texture but little shape"
     else:

@@ -18,7 +18,9 @@ class PlusSettings:
     rotation: Annotated[float, between(0, 180)] = 12.0
     zoom: Annotated[float, between(0, 0.5)] = 0.12
     shift: Annotated[float, between(0, 0.5)] = 0.07
-    correct: Annotated[str, Legal(lambda text: correction_in(text) is not None, CORRECTIONS)] = "auto"
+    correct: Annotated[str, Legal(lambda text: correction_in(text) is not None, CORRECTIONS)] = (
+        "auto"
+    )
     use_tags: bool = False
     ignore: str = ""
 
@@ -36,8 +38,10 @@ def check_shared(settings: Settings) -> None:
     asked = {"--use-tags": settings.plus.use_tags, "--ignore": settings.plus.ignore}
     if all(asked.values()):
         raise UserError("--use-tags and --ignore each name the cue. Leave one of them out.")
-    if settings.plus.correct == "never" and (flags := [flag for flag in asked if asked[flag]]):
-        raise UserError(f"{flags[0]} corrects for the cue it names, so leave out --correct=never.")
+    if correction_in(settings.plus.correct) in ("never", 0) and (
+        flags := [flag for flag in asked if asked[flag]]
+    ):
+        raise UserError(f"{flags[0]} corrects for the cue it names, so leave out --correct.")
 
 
 form = partial(

@@ -1,4 +1,4 @@
-"""Boils a run's observations down to what its page shows. The test set has no part in it."""
+"""Sorts the training examples by class and by the proxy's guess, for the page and the tables."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from ula_jax.audit.observations import Observations
 from ula_jax.data.types import UNKNOWN_BIAS, Catalog, Dataset
-from ula_jax.report.observations import Observations
-from ula_jax.report.thumbnails import thumbnail
+from ula_jax.report.thumbnails import FULL_GALLERIES, thumbnail
+from ula_jax.shortcuts.finding import Finding
 from ula_jax.shortcuts.noise import Noise
 from ula_jax.wording import printable
 
 Picture = Callable[[int, int], str | None]  # From a row and a width to a data URI.
 CELLS_HEADER = ("path", "split", "label", "proxy", "cell", "score")
 MAX_CELLS = 1000
-FULL_GALLERIES, MAX_GALLERIES = 16, 256
+MAX_GALLERIES = 256
 _SPARE_PICTURES = 800  # For the classes past the full galleries to share.
 _LOGITS_AT_ONCE = 1 << 20
 
@@ -37,13 +38,8 @@ def gather(
     dataset: Dataset, observations: Observations, picture: Picture | None = None
 ) -> dict[str, Any]:
     """The content of evidence.json. `picture` stands in for the data's own images."""
-    names, verdict = dataset.names(), observations.verdict
+    names = dataset.names()
     return {
-        "verdict": {
-            "kind": verdict.kind,
-            "headline": printable(verdict.headline),
-            "details": list(map(printable, verdict.details)),
-        },
         "warnings": list(map(printable, names.warnings)),
         "classes": list(map(printable, names.class_names)),
         "examples": {"train": len(names.train), "validation": len(names.validation)},
@@ -95,6 +91,17 @@ def suspect_rows(
     ]
 
 
+def weight_rows(
+    dataset: Dataset, finding: Finding
+) -> tuple[tuple[str, ...], list[tuple[str | float, ...]]]:
+    """The header and rows of weights.csv."""
+    names, cues = dataset.names(), finding.bias * bool(finding.cues)
+    labels = (names.class_names[label] for label in _labels(dataset))
+    weights = finding.balancing_weights.astype(float).round(4)
+    columns = [*names.train, *names.validation], labels, cues.tolist(), weights.tolist()
+    return ("path", "label", "cue", "weight"), list(zip(*columns, strict=True))
+
+
 def _labels(dataset: Dataset) -> np.ndarray:
     return dataset.training.labels().astype(np.int64)
 
@@ -134,10 +141,13 @@ def _proxy(
     largest = np.argsort(-cells[:, 0], kind="stable")
     largest = largest[(labels[largest] != guesses[largest]) & (cells[largest, 0] > 0)]
 
-    example = partial(_example, dataset, names, judged, observations.noise, picture)
+    example = partial(_example, dataset, names, judged, picture)
     shown = np.flatnonzero(contradicting[:, 0] + explained[:, 0])
     if len(shown) > FULL_GALLERIES:
         shown = shown[np.argsort(-contradicting[shown, 0], kind="stable")[:MAX_GALLERIES]]
+    sound = marks[0] & (
+        observations.noise.likelier == judged.labels if observations.noise else True
+    )
     return {
         "description": printable(observations.proxy),
         "models": list(observations.predictions),
@@ -149,7 +159,7 @@ def _proxy(
         ],
         "cells_left_out": len(largest[MAX_CELLS:]),
         "gallery": [
-            _gallery(example, judged, marks[0], label, *_gallery_size(rank, len(shown)))
+            _gallery(example, judged, sound, label, *_gallery_size(rank, len(shown)))
             for rank, label in enumerate(shown.tolist())
         ],
     }
@@ -209,12 +219,13 @@ def _gallery_size(rank: int, galleries: int) -> tuple[int, int]:
 def _gallery(
     example: Callable[[int, int], dict[str, Any]],
     judged: _Judged,
-    counted: np.ndarray,
+    sound: np.ndarray,
     label: int,
     per_side: int,
     width: int,
 ) -> dict[str, Any]:
-    rows = np.flatnonzero(counted & (judged.labels == label))
+    """A label that looks wrong contradicts the proxy too, but shows nothing of the cue."""
+    rows = np.flatnonzero(sound & (judged.labels == label))
     rows = rows[np.argsort(judged.log_odds[rows], kind="stable")]
     explained = judged.explained[rows]
 
@@ -232,7 +243,6 @@ def _example(
     dataset: Dataset,
     names: Catalog,
     judged: _Judged,
-    noise: Noise | None,
     picture: Picture,
     row: int,
     width: int,
@@ -245,7 +255,6 @@ def _example(
         "guess": int(judged.guesses[row]),
         "score": round(float(expit(judged.log_odds[row])), 6),
         "bias": None if bias == UNKNOWN_BIAS else printable(names.bias_names[bias]),
-        "suspect": bool(noise and noise.likelier[row] != judged.labels[row]),
         "image": picture(row, width),
     }
 

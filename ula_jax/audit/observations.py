@@ -6,27 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 from ula_jax.shortcuts.noise import Noise
-from ula_jax.shortcuts.verdict import Verdict
 
 
 class Observations(NamedTuple):
     """Each array has a row for every training example, and then for every validation example.
 
     Attributes:
-        verdict: what the evidence allows one to say.
         proxy_logits: [N + M, K], the proxy's guess at each class. None if the method has no proxy.
         proxy: what the proxy is, in a phrase.
         predictions: each model's [N + M] classes, by its title, ERM first. An example that the
             model trained on has -1, and so has one that does not count.
         noise: which labels look wrong, if the method asks that.
         counted: [N + M], False for a copy or an outlier. None counts every example.
-        grounds: the details of the verdict that argue for its kind.
     """
 
-    verdict: Verdict
     proxy_logits: np.ndarray | None
     proxy: str
     predictions: Mapping[str, np.ndarray]
     noise: Noise | None = None
     counted: np.ndarray | None = None
-    grounds: tuple[str, ...] = ()
