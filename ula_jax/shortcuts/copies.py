@@ -21,9 +21,10 @@ _SIDE, _COLOUR_SIDE, _TURNS = 32, 4, 8
 # A cut is a start and an end, as shares of a side. A box is a cut down and a cut across.
 _CUTS = np.array([(start, 10 - end) for start in range(4) for end in range(4 - start)], "f4") / 10
 _BOXES = np.array([(down, across) for down in _CUTS for across in _CUTS])
-_WAVES, _NEAREST, _CANDIDATES, _LARGEST_CELL = 7, 4, 4, 8192  # Of the search by outlines.
+_WAVES, _NEAREST, _LARGEST_CELL = 7, 4, 8192  # Of the search by outlines.
 _BLOCK, _SUBPIXELS, _STEPS = 128, 32, 3
-_ALIKE_IN_OUTLINE, _ALIKE_AT_HALF_SIZE = 0.75, 0.9  # Correlations. They only save work.
+# Correlations that save work. An image has eight candidates at most, and the bar rises after four.
+_ALIKE_IN_OUTLINE, _ALIKE_AT_HALF_SIZE = (0.75,) * 4 + (0.85,) * 4, 0.9
 _LEAST_EVIDENCE = 55  # About one handwritten digit in a thousand reaches it with another.
 _MOST_LOCAL_MISMATCH, _MOST_TINT = 0.3, 8  # Beyond either, it is another shot and no copy.
 _CROWD, _CROWD_SHARE, _FEW = 512, 0.05, 10
@@ -111,11 +112,11 @@ def _candidates(sketches: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
         found, found_turns = np.divmod(found.reshape(len(wholes), -1), _TURNS)
         scores = scores.reshape(found.shape)
         parts = wholes  # No image is its own candidate, and none is proposed twice.
-        for _ in range(_CANDIDATES):
+        for bar in _ALIKE_IN_OUTLINE:
             scores[found == parts[:, None]] = 0
             best = scores.argmax(axis=1)
             parts, turns = (each[np.arange(len(wholes)), best] for each in (found, found_turns))
-            for kept in _blocks(np.flatnonzero(scores.max(axis=1) > _ALIKE_IN_OUTLINE)):
+            for kept in _blocks(np.flatnonzero(scores.max(axis=1) > bar)):
                 yield wholes[kept], parts[kept], turns[kept], _BOXES[best[kept] // _NEAREST]
 
 
