@@ -18,7 +18,7 @@ from PIL import Image, ImageOps
 
 from experiments.common import RESULTS, markdown_table, percent_and_spread, save
 from ula_jax.data.sketches import sketch
-from ula_jax.shortcuts.copies import Looks, copies_across, copies_among, hidden_groups
+from ula_jax.shortcuts.copies import Looks, alike, copies_across, copies_among
 
 Edit = Callable[[Image.Image, np.random.Generator], Image.Image]
 FOLDERS = {
@@ -121,7 +121,7 @@ def measure_copies(name: str, seed: int) -> dict[str, Any]:
     numbers = copies_among(Looks(None, np.concatenate([originals, copies])))
     sources = copies_across(Looks(None, originals), Looks(None, copies)).reshape(len(EDITS), -1)
     hits = (sources == np.arange(len(copies)).reshape(sources.shape)).sum(axis=1)
-    groups = np.bincount(hidden_groups(Looks(None, originals)))
+    groups = np.bincount(alike(originals).groups)
     sets = (np.unique(truth[numbers == n]) for n in np.flatnonzero(np.bincount(numbers) > 1))
     names = [edit.__name__ for edit in EDITS]
     return {
@@ -141,7 +141,7 @@ def measure_copies(name: str, seed: int) -> dict[str, Any]:
 
 def measure_tiles() -> dict[str, Any]:
     _, sketches, objects = tiles()
-    groups = hidden_groups(Looks(None, sketches))
+    groups = alike(sketches).groups
     return {
         "set": "tiles",
         "images": len(objects),

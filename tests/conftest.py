@@ -81,6 +81,7 @@ def refusal(capsys):
     from ula_jax import cli
 
     def run(*arguments, command="train"):
+        capsys.readouterr()
         assert cli.main([command, *arguments]) == 2
         out, err = capsys.readouterr()
         assert (out, err.count("error: ")) == ("", 1)

@@ -21,7 +21,7 @@ from ula_jax.shortcuts.features import Features
 from ula_jax.training.feed import Streamed
 
 
-@functools.lru_cache(1)
+@functools.lru_cache(2)
 def pool_views(name: str) -> tuple[Features, dict[str, np.ndarray]]:
     images, columns = POOLS[name]()
     return default_views(images), columns

@@ -58,6 +58,7 @@ def marked(tmp_path_factory, flags):
     home = tmp_path_factory.mktemp("marked")
     for file in sorted(write_photos(home / "photos", 60, 0.5).glob("wren/*")):
         pixels = np.array(Image.open(file))
+        pixels[..., 1] -= 7  # Or the centre would tell the class as well as the mark does.
         pixels[:3, -3:] = 255
         Image.fromarray(pixels).save(file)
     assert ula("audit", home / "photos", f"--workdir={home / 'run'}", *flags) == 0

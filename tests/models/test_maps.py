@@ -50,12 +50,10 @@ def with_parts():
 
 def test_a_transformers_map_says_what_turning_a_patch_down_costs(with_parts):
     maps, network, weights = with_parts.maps(IMAGES, "b"), with_parts.network, with_parts.weights
-    gates = np.ones((3, 4, 5), np.float32)
+    gates, inputs = np.ones((3, 4, 5), np.float32), np.float32(IMAGES / 255)
     gates[:, 1, 3] = 0.99
     given = variables(weights) | {GATES: {"backbone": {"patches": gates}}}
-    fall = np.diff(
-        apply_frozen(network, weights, IMAGES / 255) - network.apply(given, IMAGES / 255)
-    )
+    fall = np.diff(apply_frozen(network, weights, inputs) - network.apply(given, inputs))
     assert np.abs(maps[:, 1, 3]).max() > 1e-3
     np.testing.assert_allclose(100 * fall[:, 0], maps[:, 1, 3], rtol=0.05, atol=1e-3)
 

@@ -72,7 +72,7 @@ def test_the_rows_put_every_contradiction_first():
 def test_saturated_and_masked_logits_keep_their_order():
     data = scenes.dataset([0] * 6, 6, ["a", "b"])
     logits = np.array([[300, 0], [0, -np.inf], [200, 0], [0, 200], [-np.inf, 0], [0, 300]], "f4")
-    _, rows = cell_rows(data, scenes.Observations(scenes.VERDICT, logits, "", {}))
+    _, rows = cell_rows(data, scenes.Observations(logits, "", {}))
     assert [row[0] for row in rows] == [f"{row}.jpg" for row in (4, 5, 3, 2, 0, 1)]
     assert [row[-1] for row in rows] == [0, 0, 0, 1, 1, 1]
     assert logits[0, 0] == 300

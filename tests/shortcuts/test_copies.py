@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageOps
 
 from ula_jax.data.sketches import sketch
-from ula_jax.shortcuts.copies import Looks, copies_across, copies_among, hidden_groups
+from ula_jax.shortcuts.copies import Looks, alike, copies_across, copies_among
 
 
 def scene(seed):
@@ -26,6 +26,10 @@ def recompressed(image):
 
 def noisy(pixels, spread, rng):
     return Image.fromarray(rng.normal(pixels, spread).clip(0, 255).astype(np.uint8))
+
+
+def hidden_groups(given):
+    return alike(given.sketches).groups
 
 
 def looks(images):
@@ -97,9 +101,9 @@ ALIKE = {
 def test_among_alike_pictures_only_identical_ones_belong_together(kind):
     rng = np.random.default_rng(0)
     images = [ALIKE[kind](rng) for _ in range(100)]
-    alike = looks(images + images[:1] * 30)
+    given = looks(images + images[:1] * 30)
     for find in (copies_among, hidden_groups):
-        assert same_sets(find(alike), [*range(100), *[0] * 30])
+        assert same_sets(find(given), [*range(100), *[0] * 30])
 
 
 def test_a_slow_pan_through_all_the_data_is_no_group():
@@ -120,7 +124,6 @@ def test_embeddings_go_by_their_features():
     known, new = rng.standard_normal((2, 300, 96), np.float32)
     other = np.vstack([known[:20] + 0.01 * new[-20:], new[:5]])
     assert copies_across(Looks(known), Looks(other)).tolist() == [*range(20), *[-1] * 5]
-    assert hidden_groups(Looks(known)).tolist() == list(range(300))
 
 
 @pytest.mark.parametrize(("picked", "sets"), [([0], 1), ([0, 1], 2), ([0, 0], 1), ([0] * 20, 1)])

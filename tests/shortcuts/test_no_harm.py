@@ -29,8 +29,7 @@ def test_ordinary_data_loses_nothing(name):
     assert row["verdict"] in ("none_found", "too_thin")
     assert row["ours"]["balanced"] > row["erm"]["balanced"] - 0.02
     assert row["rare"][1] <= 0.15 * row["rare"][0]
-    wrong, flagged, both = row["labels"]
-    assert flagged - both <= 5 + 0.1 * wrong
+    assert row["labels"][1] <= (200 if "wrong labels" in name else 30)  # Suspects, of 3,000.
 
 
 def test_false_alarms_keep_to_their_stated_rate():
@@ -46,7 +45,7 @@ def test_false_alarms_keep_to_their_stated_rate():
 
 
 def test_a_cue_that_never_fails_is_not_made_worse():
-    finding = ula_jax.find_shortcut(*(data := planted(agreement=1.0, wrong=0.03))[:2])
+    finding = ula_jax.find_shortcut(*(data := planted(agreement=1.0, cue=4))[:2])
     assert data.accuracies(finding.head).min() > data.accuracies(finding.plain).min() - 0.02
 
 

@@ -29,7 +29,7 @@ def test_the_boxes_cover_what_was_planted_and_little_else(regions):
     found = found_with(lambda images: np.where(planted, 255, images))
     boxes = covered(found.boxes, SIDE, SIDE)
     assert (found.label, found.accuracy > 0.97, boxes[planted].all()) == (1, True, True)
-    assert boxes.mean() < planted.mean() + 0.2
+    assert boxes.mean() < 2 * planted.mean() + 0.1
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from ula_jax.data.blanking import blanked, regions_in
 from ula_jax.data.mirror import own_copy
 from ula_jax.data.own.classes import code_classes, code_groups
 from ula_jax.data.own.datasets import drawn_splits, read_whole
-from ula_jax.data.own.inputs import Checked
 from ula_jax.data.own.kinds import existing
+from ula_jax.data.own.listing import Listing
 from ula_jax.data.own.rewriting import as_npz, columns_of, decided, without_leaks
 from ula_jax.data.own.roles import without_bias
 from ula_jax.data.types import AS_STORED
@@ -23,7 +23,8 @@ from ula_jax.models.backbones import computing_in, load_backbone
 from ula_jax.report.spreadsheet import csv_text
 from ula_jax.runs.folder import RunFolder
 from ula_jax.runs.resolving import resolved
-from ula_jax.shortcuts.copies import Looks, hidden_groups
+from ula_jax.shortcuts.copies import Looks, alike, copies_among
+from ula_jax.shortcuts.features import COPIES
 from ula_jax.shortcuts.rows import joined
 from ula_jax.storage.places import Place
 from ula_jax.training.feed import Streamed
@@ -51,7 +52,13 @@ def clean(run: Place, decisions: Place | None, out: Place) -> None:
     relabelled = sum(
         listing.rows[at].label != inputs.listing.rows[at].label for at in kept.tolist()
     )
-    listing, groups = listing.take(kept), joined(_groups(inputs)[kept])
+    listing, sketches = listing.take(kept), inputs.about(kept).sketches
+    found = (
+        copies_among(Looks(np.asarray(listing.inputs)))
+        if sketches is None
+        else alike(sketches).groups
+    )
+    groups = _with_given(found, listing)
     code_classes(listing)  # It refuses what is left, if nothing can be learnt from it.
     splits = without_leaks(listing.splits(), groups)
     columns = columns_of(listing, _folder_of(out), splits, groups)
@@ -80,18 +87,19 @@ def embed(config: ConfigDict, out: Place) -> None:
     rows, splits = drawn_splits(inputs, settings.data, settings.seed)
     images = blanked(inputs.take(rows, target), regions_in(settings.data.mask))
     features = features_of(network, weights, [Streamed(images, settings.data.workers)], AS_STORED)
-    groups = joined(_groups(inputs)[rows])
-    columns = columns_of(inputs.listing.take(rows), _folder_of(out), splits, groups)
-    write_files({out: as_npz(columns, {"features": features.last, **features.further()})}, "embed")
+    listing, about = inputs.listing.take(rows), inputs.about(rows)
+    assert about.sketches is not None
+    copies, groups = alike(about.sketches)
+    columns = columns_of(listing, _folder_of(out), splits, _with_given(groups, listing))
+    for each in (each for each in about.properties if not each.is_column):
+        columns[each.name + " 2" * (each.name in columns)] = each.values.tolist()
+    views = {"features": features.last, **features.further(), COPIES: copies[:, None].astype("f4")}
+    write_files({out: as_npz(columns, views)}, "embed")
     print(f"Wrote {out}: {len(rows):,} rows of {features.last.shape[1]:,} features.")
 
 
-def _groups(inputs: Checked) -> np.ndarray:
-    """The user's own, joined with those that copies and pictures of one object form."""
-    listing, everything = inputs.listing, np.arange(len(inputs.facts))
-    features = None if isinstance(listing.inputs, Path) else listing.inputs
-    found = hidden_groups(Looks(features, inputs.about(everything).sketches))
-    return found if (given := code_groups(listing)) is None else joined(found, given)
+def _with_given(groups: np.ndarray, listing: Listing) -> np.ndarray:
+    return joined(groups, *([] if (given := code_groups(listing)) is None else [given]))
 
 
 def _folder_of(out: Place) -> Path | None:

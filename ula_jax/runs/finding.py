@@ -12,8 +12,8 @@ from ula_jax.runs.folder import FINDING, FORMAT, RunFolder
 from ula_jax.runs.migrations.finding import finding_in, is_of_format_2
 from ula_jax.runs.start import Run
 from ula_jax.shortcuts.arrays import correction_in
-from ula_jax.shortcuts.copies import Looks, copies_among, hidden_groups
-from ula_jax.shortcuts.features import Features
+from ula_jax.shortcuts.copies import alike
+from ula_jax.shortcuts.features import COPIES, Features
 from ula_jax.shortcuts.finder import Known, Wishes, find
 from ula_jax.shortcuts.finding import Finding
 from ula_jax.shortcuts.rows import joined
@@ -73,9 +73,11 @@ def _find(run: Run, features: Features, tags: np.ndarray | None, source: str) ->
     are_guesses = bool(cue and cue.phrases)
     known = Known(data.groups, None, [each.values for each in properties], tags, are_guesses)
     if about and about.sketches is not None:
-        looks = Looks(features.last, about.sketches)
-        groups = joined(hidden_groups(looks), *([] if data.groups is None else [data.groups]))
-        known = known._replace(groups=groups, copies=copies_among(looks))
+        copies, groups = alike(about.sketches)
+        groups = groups if data.groups is None else joined(groups, data.groups)
+        known = known._replace(groups=groups, copies=copies)
+    elif about and about.views and COPIES in about.views:
+        known = known._replace(copies=about.views[COPIES][:, 0])
     wishes = Wishes(
         correction_in(settings.plus.correct) or 0.0,
         ignores_background=bool(cue and cue.is_background),

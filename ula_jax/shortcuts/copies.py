@@ -37,10 +37,17 @@ class Looks(NamedTuple):
     sketches: np.ndarray | None = None
 
 
+class Alike(NamedTuple):
+    """[N] numbers from 0. `groups` are equal for pictures of one object or scene, as for copies."""
+
+    copies: np.ndarray
+    groups: np.ndarray
+
+
 def copies_among(looks: Looks) -> np.ndarray:
     """[N] numbers from 0, equal for copies."""
     if looks.sketches is not None:
-        return _sets(looks.sketches, copies_only=True)
+        return alike(looks.sketches).copies
     assert looks.features is not None
     if (looks.features == looks.features[:1]).all():
         return np.zeros(len(looks.features), int)
@@ -56,27 +63,20 @@ def copies_across(known: Looks, other: Looks) -> np.ndarray:
     return np.where(first < count, first, -1)
 
 
-def hidden_groups(looks: Looks) -> np.ndarray:
-    """[N] numbers from 0, equal for pictures of the same object or scene, and so for copies."""
-    if looks.sketches is None:
-        return np.arange(_count(looks))
-    return _sets(looks.sketches, copies_only=False)
-
-
 def _count(looks: Looks) -> int:
     return next(len(each) for each in looks if each is not None)
 
 
-def _sets(sketches: np.ndarray, copies_only: bool) -> np.ndarray:
+def alike(sketches: np.ndarray) -> Alike:
     flat = np.ascontiguousarray(sketches).reshape(len(sketches), (_SIDE + 1) * _SIDE)
     _, first, identity = np.unique(flat.view(f"V{flat.shape[1]}")[:, 0], True, True)
     if len(first) < 2:
-        return identity
+        return Alike(identity, identity)
     distinct = sketches[first]
     crowd = _unit(_detail(_grey(distinct[:: 1 + len(distinct) // _CROWD]), _SIDE))
     links = np.hstack([_confirmed(distinct, crowd, *each) for each in _candidates(distinct)])
     numbers = _chained(links[:2, links[2] == 1], len(first), np.arange(len(first)))
-    return (numbers if copies_only else _chained(links[:2], len(first), numbers))[identity]
+    return Alike(numbers[identity], _chained(links[:2], len(first), numbers)[identity])
 
 
 def _chained(links: np.ndarray, count: int, otherwise: np.ndarray) -> np.ndarray:

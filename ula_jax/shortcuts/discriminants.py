@@ -1,7 +1,7 @@
 """Linear discriminants on a view's principal components. They are cheap enough to try by dozens."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,7 +10,7 @@ from ula_jax.shortcuts.heads import scaling_of
 from ula_jax.shortcuts.rows import folds_of
 from ula_jax.shortcuts.rules import RULES
 
-_MOST_FITTED, _BLOCK = 20_000, 4096
+_MOST_FITTED, _BLOCK, _FEW_VALUES = 20_000, 4096, 16
 _SPARE_DIRECTIONS, _POWER_STEPS = 10, 2  # As Halko et al. (2011) advise.
 Linear = tuple[np.ndarray, np.ndarray]  # A kernel and a bias.
 Fit = Callable[[np.ndarray, np.ndarray, np.ndarray], Linear]  # Of points, values and weights.
@@ -56,7 +56,11 @@ def means_of(
 ) -> tuple[np.ndarray, np.ndarray]:
     """[width, D]: each value's mean. And [width]: its weight."""
     where = values, np.arange(len(values))
-    members = csr_array((weights.astype(np.float32), where), (width, len(values)))
+    if width <= _FEW_VALUES:  # A sparse array takes longer to build than to multiply.
+        members: Any = np.zeros((width, len(values)), np.float32)
+        members[where] = weights
+    else:
+        members = csr_array((weights.astype(np.float32), where), (width, len(values)))
     sizes = members.sum(axis=1)
     return members @ points / np.maximum(sizes, 1e-12)[:, None], sizes
 

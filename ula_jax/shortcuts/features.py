@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+COPIES = "view_copies"  # [N, 1] numbers, equal for the rows whose images were copies.
 _PARTS = "view_subject", "view_background"
 
 

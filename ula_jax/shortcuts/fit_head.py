@@ -69,15 +69,13 @@ class Choice(NamedTuple):
 
     @property
     def earns_its_price(self) -> bool:
-        """Whether the full correction gains much more against the cue than it loses with it."""
-        before, after = self._point(0), self._point(1)
-        gain = (after.contradicting or 0) - (before.contradicting or 0)
-        price = (before.explained or 0) - (after.explained or 0)
-        return gain > self.examples.rules.least_return * max(price, 0)
+        """Whether the full correction is cheap, or gains far more than it loses."""
+        gain, price = self._gain_and_price(1)
+        return gain > self.examples.rules.least_return * max(price, 0) or self.cheap_strength == 1
 
     @property
     def cheap_strength(self) -> float:
-        """The highest that costs little against class-balanced ERM, with a standard error added."""
+        """The highest that gains, and costs little against class-balanced ERM at the worst."""
         examples, strength = self.examples, 0.0
         before = np.float32(self.baselines.balanced.predictions == examples.labels)
         for further in np.linspace(0, 1, _STEPS + 1)[1:].tolist() if self.full else ():
@@ -85,7 +83,13 @@ class Choice(NamedTuple):
             if sum(examples.mean_of(lost, examples.even)) > examples.rules.cheap_price:
                 break
             strength = round(further, 2)
-        return strength
+        return strength if self._gain_and_price(strength)[0] > 0 else 0.0
+
+    def _gain_and_price(self, strength: float) -> tuple[float, float]:
+        """In accuracy, against the cues and with them."""
+        before, after = self._point(0), self._point(strength)
+        gain = (after.contradicting or 0) - (before.contradicting or 0)
+        return gain, (before.explained or 0) - (after.explained or 0)
 
     def _point(self, strength: float) -> Point:
         (head, _), examples = self.head_at(strength), self.examples

@@ -98,7 +98,7 @@ def scaling_of(features: np.ndarray, *, each: bool = True) -> Scaling:
     sample = features[:: 1 + len(features) // 4096]
     is_sparse = np.ptp(np.quantile(sample, [0.1, 0.9], axis=0), axis=0) <= 0.05 * np.sqrt(variance)
     own = np.maximum(np.sqrt(variance), 0.05 * usual * is_sparse)
-    spread = np.where(own > 0, own, overall) if each else np.full_like(centre, overall)
+    spread = np.where(variance > 0, own, overall) if each else np.full_like(centre, overall)
     return Scaling(centre, spread.astype(np.float32))
 
 

@@ -48,10 +48,9 @@ def telling_region(measures: np.ndarray, sample: Sample) -> Telling | None:
         score = score_of(says @ ours, ours.sum(), says @ theirs, theirs.sum())
         accuracies = score.accuracy.reshape(GRID, GRID)
         best, usual = accuracies.max(), accuracies[_CENTRE, _CENTRE].max()
-        if (
-            score.passes(_LEAST_ACCURACY, GRID**2 * len(labels)).any()
-            and best - usual > _LEAST_RISE
-        ):
+        # It has to be clearly better than the centre, or to make hardly any of its mistakes.
+        is_local = best - usual > np.clip(0.75 * (1 - usual), _LEAST_RISE / 3, _LEAST_RISE)
+        if is_local and score.passes(_LEAST_ACCURACY, GRID**2 * len(labels)).any():
             boxes = _boxes(accuracies > usual + _EDGE_RISE * (best - usual))
             is_plainer = len(sizes) == 2 and _is_plainer(tiles[accuracies.argmax()], ~inside)
             found.append(Telling(label + is_plainer, float(best), boxes))

@@ -34,7 +34,7 @@ _ROLES = {"label": "labels", "split": "split", "bias": "bias", "group": "group",
 # What NumPy and pandas leave of a missing value, once a column is made of strings.
 _MISSING = frozenset(("nan", "NaN", "<NA>", "NaT"))
 _HOW_TO_SAVE = "Save it with np.savez(FILE, features=..., labels=...)."
-_VIEW = re.compile(r"view_(\d+|subject|background)")  # As `ula embed` names them.
+_VIEW = re.compile(r"view_(\d+|subject|background|copies)")  # As `ula embed` names them.
 _LEAST_SIDE = 8
 
 
