@@ -14,7 +14,7 @@ from PIL import Image
 from playwright.sync_api import Browser, sync_playwright
 
 TARGET = Path(__file__).parents[1] / "docs" / "images" / "report.png"
-WIDTH, MAX_BYTES = 1000, 200_000
+WIDTH, MAX_BYTES = 1000, 400_000
 # Left alone, Chromium calls home at every start.
 _FLAGS = (
     "--disable-background-networking",
@@ -37,17 +37,16 @@ def chromium() -> Iterator[Browser]:
 
 
 def top_of(report: Path, browser: Browser) -> bytes:
-    """A PNG file of the page, down to the second row of its first class's pictures."""
-    with browser.new_page(viewport={"width": WIDTH, "height": 800}) as page:
+    """A PNG file of the page's first screen, and of the first maps of two classes."""
+    with browser.new_page(viewport={"width": WIDTH, "height": 400}) as page:
         page.goto(report.resolve().as_uri())
-        page.add_style_tag(content=".side li:nth-child(n + 9) { display: none }")
-        height = page.evaluate(
-            "(document.querySelector('#examples article') ?? document.body)"
-            ".getBoundingClientRect().bottom"
+        hidden = (
+            "nav, pre, button, .path, section:not(#maps), #maps ul + ul, article:nth-of-type(n + 3)"
         )
-        shot = page.screenshot(
-            full_page=True, clip={"x": 0, "y": 0, "width": WIDTH, "height": height + 16}
+        page.add_style_tag(
+            content=f"{hidden} {{ display: none !important }} body {{ padding: 1rem }}"
         )
+        shot = page.screenshot(full_page=True)
     return _shrunk(Image.open(io.BytesIO(shot)).convert("RGB"))
 
 

@@ -1,7 +1,12 @@
 """report.html in headless Chromium, which has to be on PATH."""
 
+import csv
+import io
+from pathlib import Path
+
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.audit import photos
 from tests.layouts.weights import write_weights
@@ -13,7 +18,20 @@ from ula_jax.report.page import render_page
 pytestmark = pytest.mark.second_tier
 
 HOSTILE = "\"'></bdi></title><script>window.ran=1</script><img src=x onerror=window.ran=1>&lt;"
-PHONE, DESKTOP = 360, 1280
+BROKEN_NUMBERS = """() => {
+  const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), broken = [];
+  while (texts.nextNode()) {
+    if (texts.currentNode.parentNode.closest("bdi, pre, script, .path")) continue;
+    for (const found of texts.currentNode.data.matchAll(/\\d[\\d.,]+%?/g)) {
+      const range = new Range();
+      range.setStart(texts.currentNode, found.index);
+      range.setEnd(texts.currentNode, found.index + found[0].length);
+      if (range.getClientRects().length > 1) broken.push(found[0]);
+    }
+  }
+  return broken;
+}"""
+PHONE, DESKTOP = 320, 1280
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +54,9 @@ def opened(request, browser, tmp_path_factory):
     groups = [(label, bias, 20, 0.0, 1.0) for label in range(num_classes) for bias in range(2)]
     results = scenes.own_results(classes, classes[:2], groups, dataset=HOSTILE)
     file = tmp_path_factory.mktemp("report") / "report.html"
-    file.write_text(render_page(results, scenes.histories(), evidence), encoding="utf-8")
+    file.write_text(
+        render_page(results, scenes.histories(), evidence, scenes.audit()), encoding="utf-8"
+    )
 
     # Offline, a request is still reported but goes nowhere.
     with browser.new_page(offline=True) as page:
@@ -67,7 +87,7 @@ def test_the_verdict_is_in_view_and_nothing_overflows(opened, width):
     page, _ = opened
     page.set_viewport_size({"width": width, "height": 640})
     headline = page.locator("h1")
-    assert headline.inner_text() == scenes.VERDICT.headline
+    assert headline.inner_text() == scenes.HEADLINE
     assert 0 < headline.bounding_box()["y"] < 320
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     # On a phone, a wide table may scroll within its own frame.
@@ -78,7 +98,8 @@ def test_the_verdict_is_in_view_and_nothing_overflows(opened, width):
 
 def test_names_stay_text(opened):
     page, _ = opened
-    assert page.locator("script, [onerror]").count() == 0
+    assert page.locator("script, [onerror]").count() == 1  # The page's own.
+    assert page.evaluate("window.ran") is None
     assert page.title() == f"Training report: {HOSTILE}"
     assert f"Labelled {HOSTILE}" in page.locator("#examples h3").all_inner_texts()
     assert page.locator(".warnings li").first.inner_text() == HOSTILE
@@ -120,10 +141,58 @@ def test_a_whole_audit_fits_the_screen(browser, audited, width):
     with browser.new_page(offline=True, viewport={"width": width, "height": 640}) as page:
         page.goto(audited.as_uri())
         page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
-        for section in ("cue", "examples", "field", "yours", "suspects", "copies"):
+        for section in ("words", "examples", "field", "yours", "suspects", "copies"):
             assert (
                 page.locator(f"#{section} img").first.evaluate("image => image.naturalWidth") == 16
             )
         assert page.locator("#next li, #evaluations td").count() > 8
-        assert page.locator("script, [onerror]").count() == 0
+        assert page.locator("script, [onerror]").count() == 1
         assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.evaluate(BROKEN_NUMBERS) == []
+
+
+def test_the_first_screen_has_the_answers(browser, audited):
+    with browser.new_page(offline=True, viewport={"width": DESKTOP, "height": 900}) as page:
+        page.goto(audited.as_uri())
+        for part in ("h1", ".exhibit img", ".answers p", ".answers pre"):
+            assert page.locator(part).first.bounding_box()["y"] < 860
+
+
+def test_the_dark_page_is_dark_and_needs_no_script(browser, audited):
+    with browser.new_page(offline=True, color_scheme="dark", java_script_enabled=False) as page:
+        page.goto(audited.as_uri())
+        shot = np.asarray(Image.open(io.BytesIO(page.screenshot())).convert("L"))
+        assert np.median(shot) < 50 < 200 < shot.max()
+        assert page.locator("#suspects img").first.is_visible()
+        assert not page.locator("#download").is_visible()
+
+
+def test_a_review_by_keyboard_survives_a_reload_and_cleans_the_data(browser, audited, tmp_path):
+    with browser.new_page(offline=True, viewport={"width": PHONE, "height": 640}) as page:
+        page.goto(audited.as_uri())
+        page.locator("#suspects img").first.press("Enter")
+        assert Path(page.locator("dialog code").inner_text()).is_file()
+        page.keyboard.press("Escape")
+        items = page.locator("#suspects li")
+        paths = [items.nth(at).get_attribute("data-path") for at in range(4)]
+        likelier = items.first.get_attribute("data-likelier")
+        items.first.focus()
+        for key in ("r", "d", "k", "d", "ArrowLeft", "u"):
+            page.keyboard.press(key)
+        page.reload()
+        assert page.locator("#decided").inner_text().startswith("3 of")
+        with page.expect_download() as download:
+            page.locator("#download").press("Enter")
+        download.value.save_as(decisions := tmp_path / "decisions.csv")
+    assert (
+        photos.ula("clean", audited.parent, f"--decisions={decisions}", f"--out={tmp_path}/new.csv")
+        == 0
+    )
+    with (tmp_path / "new.csv").open(newline="") as file:
+        labels = {
+            "/".join(Path(row["path"]).parts[-2:]): row["label"] for row in csv.DictReader(file)
+        }
+    assert (labels[paths[0]], [path in labels for path in paths]) == (
+        likelier,
+        [True, False, True, True],
+    )

@@ -1,11 +1,16 @@
 """Installs the package as users do, into new environments outside the checkout."""
 
+import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import venv
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from tests import support
 
@@ -15,7 +20,7 @@ pytestmark = pytest.mark.second_tier
 def run(*command, cwd):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, (command, done.stderr)
     return done.stdout
 
 
@@ -42,13 +47,8 @@ def install(tmp_path):
     shutil.rmtree(tmp_path / "env")
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_outside_the_checkout(repository, install, tmp_path, source):
-    if source == "wheel":
-        run("env/bin/pip", "wheel", "--no-deps", repository, cwd=tmp_path)
-        install(f"{next(tmp_path.glob('ula_jax-*.whl'))}[demo]")
-    else:
-        install(f"git+{repository.as_uri()}", "mlxtend")
+def test_the_demo_runs_outside_the_checkout(repository, install, tmp_path):
+    install(f"git+{repository.as_uri()}", "mlxtend")
     packages = run("env/bin/pip", "freeze", cwd=tmp_path).lower()
     assert not any(
         name in packages for name in ("cuda", "nvidia", "torch", "opencv", "scikit-image")
@@ -68,3 +68,69 @@ def test_the_loss_alone_needs_only_jax(repository, install, tmp_path):
         "print(ula_jax.log_conditional(numpy.ones((2, 1)))[0, 0])"
     )
     assert float(run("env/bin/python", "-c", code, cwd=tmp_path)) == pytest.approx(-0.693147)
+
+
+def blocks(language):
+    readme = (support.REPOSITORY / "README.md").read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", readme, flags=re.DOTALL)
+
+
+def write_readmes_files(home):
+    """Small stand-ins for all the data that the README's commands name."""
+    rng = np.random.default_rng(0)
+    for folder, count in (("photos", 8), ("field", 2), ("new", 1)):
+        for label, name in enumerate(("cat", "dog")):
+            (home / folder / name).mkdir(parents=True)
+            for at in range(count):
+                pixels = rng.integers(128, size=(4, 4, 3), dtype=np.uint8) + 20 * at * label // 2
+                Image.fromarray(pixels).resize((200, 200)).save(home / folder / name / f"{at}.jpg")
+    (home / "new/cat/0.jpg").rename(home / "new/a.jpg")
+    shutil.copytree(home / "photos", home / "birds")
+    lines = [f"{file},cat" for file in sorted(home.glob("photos/*/*"))]
+    (home / "mine.csv").write_text("\n".join(["path,prediction", *lines]))
+    (home / "decisions.csv").write_text("path,action,label\ncat/0.jpg,drop,\n")
+    support.write_mnist(home / "data")
+
+
+def shortened(command):
+    """The benchmarks for an epoch. What needs their data, or a cloud, is only parsed."""
+    text = " ".join(command)
+    if "experiments" in text:
+        return [*command, "--help"]
+    if "--config=" not in text:
+        return command
+    if "cmnist" not in text:
+        return [*command, "--show-config"]
+    fields = {"data.verify_checksums": False, "data.validation_size": 100, "model.width": 8}
+    fields |= {"pretrain.epochs": 1, "pretrain.keep_every": 1, "pretrain.checkpoint": 0}
+    fields |= {"probe.epochs": 1, "finetune.epochs": 1}
+    fewer = ["--trials=1", "--seeds=1"] * ("sweep" in command)
+    return [*command, *(f"--config.{name}={value}" for name, value in fields.items()), *fewer]
+
+
+def test_every_command_of_the_readme_runs_in_its_own_install(repository, tmp_path, monkeypatch):
+    """With no constraints, so with the newest releases that a user would get."""
+    lines = [line for block in blocks("sh") for line in block.splitlines()]
+    install, *commands = (shlex.split(line, comments=True) for line in lines)
+    clone, programs = shutil.copytree(repository, tmp_path / "clone"), tmp_path / "env" / "bin"
+    venv.create(programs.parent, with_pip=True)
+    run(programs / install[0], *install[1:], "--no-compile", cwd=clone)
+    shutil.rmtree(clone / "ula_jax")  # Or Python would find it before the installed one.
+    shutil.copytree(support.REPOSITORY / "experiments", clone / "experiments")
+    write_readmes_files(clone)
+    monkeypatch.setenv("ULA_DATA_DIR", str(clone / "data"))
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    # The other installs need an accelerator, and `make` is how these tests were started.
+    commands = [command for command in commands if command[0] not in ("pip", "make")]
+    assert len(commands) > 20
+    for program, *arguments in map(shortened, commands):
+        run(programs / program, *arguments, cwd=clone)
+    given = (
+        "import numpy as np; labels = np.arange(200) % 2; rows = np.arange(8)\n"
+        "features = np.random.default_rng(0).normal(size=(200, 2)) + labels[:, None]\n"
+        "logits = features[rows]\n"
+    )
+    run(programs / "python", "-c", given + "".join(blocks("python")), cwd=clone)
+    assert (clone / "runs/photos/export/model.onnx").exists()
+    assert json.loads((clone / "runs/photos/audit.json").read_text())["words"]["sides"]
+    shutil.rmtree(programs.parent)

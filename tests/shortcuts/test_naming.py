@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import fisher_exact, norm
-from ula_jax.shortcuts.drift import expected_accuracy
 
 from ula_jax.shortcuts import words
+from ula_jax.shortcuts.drift import expected_accuracy
 from ula_jax.shortcuts.naming import Sample, binned, follows_the_cue, one_against_the_rest, score_of
 
 

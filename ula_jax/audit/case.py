@@ -22,7 +22,6 @@ from ula_jax.shortcuts.slices import renumbering
 from ula_jax.wording import printable
 
 Section = Any  # A check's figures and examples, as they stand in audit.json.
-NEARLY_ALL = 0.9  # Of a model's lead over chance. A cue that does so much gives the class away.
 
 
 class Flag(NamedTuple):

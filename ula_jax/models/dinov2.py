@@ -18,7 +18,6 @@ from ula_jax.models.transformer import INITIAL, attend, dense, norm, patches
 PATCH = 14
 _SUMMARIZED_BLOCKS = (1, 3, 6, 9, 11)
 ATTENTION = "attention"  # If it is mutable, this collection gets the last block's.
-GATED_BLOCKS = 4  # The last. In earlier ones, patches mostly inform each other.
 SUBJECT_SHARE = 1 / 8  # Of the patches.
 LEAST_WEIGHT = 1e-9  # For an image whose patches all get the same attention.
 
@@ -94,8 +93,9 @@ class DINOv2(nn.Module):
         for index in cut.computed(self.depth):
             read[index] = tokens[:, 1:] if gates is None else tokens[:, 1:] * gates
             last = index == self.depth - 1
+            # Gates in earlier blocks too gave maps that were less faithful.
             block = _Block(self.heads, last, self.dtype, name=f"layer_{index}")
-            tokens, attention = block(tokens, gates if index >= self.depth - GATED_BLOCKS else None)
+            tokens, attention = block(tokens, gates if last else None)
             if index + 1 in _SUMMARIZED_BLOCKS and not last:
                 sow_summary(self, tokens[:, 1:], (1,))
         if cut.part == "trunk":

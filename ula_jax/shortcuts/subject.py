@@ -4,6 +4,8 @@ Attention mixes the scene into the subject's features. Backgrounds vary within a
 show how. That needs no example whose background contradicts its class.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ula_jax.shortcuts.cue import Cue
@@ -17,6 +19,18 @@ from ula_jax.shortcuts.discriminants import (
 from ula_jax.shortcuts.examples import Examples
 from ula_jax.shortcuts.features import Features
 from ula_jax.shortcuts.heads import Head, Recipe, heads_of, scaling_of
+
+NEARLY_ALL = 0.9  # Of a model's lead over chance. A cue that does so much gives the class away.
+
+
+class Reach(NamedTuple):
+    """A view's class-balanced `accuracy`, and its `share` of the lead that the `whole` has."""
+
+    accuracy: float
+    whole: float
+    share: float
+    gives_away: bool
+    guesses: np.ndarray  # [N], held out.
 
 
 def subject_head(
@@ -39,11 +53,18 @@ def subject_head(
     return head._replace(kernel=np.vstack([unread, head.kernel, -leak @ head.kernel], dtype="f4"))
 
 
-def reach_of(view: np.ndarray, examples: Examples) -> np.ndarray:
-    """[N, K] held-out logits of a simple model that sees nothing but that view."""
-    fit = discriminant(examples.classes, examples.rules.light_shrinkage)
-    points = principal(view, max(examples.rules.least_directions, examples.classes))
-    return held_out(fit, points, examples.labels, examples.even, examples.fine_folds)
+def reach_of(view: np.ndarray, head: Head, examples: Examples) -> Reach:
+    """That of a simple model which sees nothing but the `view`, beside a `head` that sees all."""
+    rules, chance = examples.rules, 1 / np.count_nonzero(examples.sizes)
+    fit = discriminant(examples.classes, rules.light_shrinkage)
+    points = principal(view, max(rules.least_directions, examples.classes))
+    logits = held_out(fit, points, examples.labels, examples.even, examples.fine_folds)
+    accuracy, (whole, error) = examples.accuracy_of(logits)[0], examples.accuracy_of(head.logits)
+    share = float(np.clip((accuracy - chance) / max(whole - chance, 1e-6), 0, 1))
+    # Where a model has learnt little, anything does as well.
+    is_learnt = whole - rules.least_errors * error > (1 + chance) / 2
+    gives_away = bool(is_learnt and share >= NEARLY_ALL)
+    return Reach(accuracy, whole, share, gives_away, logits.argmax(axis=1))
 
 
 def is_the_background(cue: Cue, features: Features, examples: Examples) -> bool:

@@ -12,6 +12,8 @@ _FILLERS = frozenset(("a", "an", "the", "of", "and", "or", "with", "in", "on", "
 _ROUNDS = 20
 # A phrase so many spreads strong, and so far ahead of the next, is the name of a class.
 _NAMES_A_CLASS, _RUNAWAY = 4.0, 1.8
+# SigLIP's cosine for a thing that is in the picture. Chest X-rays reach 0.005 with "rocks".
+_IS_PRESENT = 0.025
 
 
 class Contrast(NamedTuple):
@@ -67,6 +69,9 @@ def ranked(likeness: np.ndarray, contrast: Contrast) -> list[tuple[int, float]]:
         _NAMES_A_CLASS, _RUNAWAY * gaps[order[:2][-1]]
     ):
         order = order[1:]
+    # Two classes differ in everything, so even a phrase that fits neither will favour one.
+    if contrast.are_classes and len(fitting := contrast.pairs[0][0]):
+        order = order[np.quantile(likeness[fitting], 0.75, axis=0)[order] >= _IS_PRESENT]
     return [(int(at), float(gaps[at])) for at in order if gaps[at] > max(of_class[at], 0)]
 
 

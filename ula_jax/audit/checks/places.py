@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ula_jax.audit.case import NEARLY_ALL, Case, Check, Flag, Judgement, Section
+from ula_jax.audit.case import Case, Check, Flag, Judgement, Section
 from ula_jax.audit.pools import DATA, named
 from ula_jax.data.blanking import covered
 from ula_jax.data.own.splits import capped
@@ -18,7 +18,7 @@ from ula_jax.shortcuts.adjustment import adjusting
 from ula_jax.shortcuts.examples import Examples
 from ula_jax.shortcuts.naming import Sample
 from ula_jax.shortcuts.rules import RULES
-from ula_jax.shortcuts.subject import reach_of, subject_head
+from ula_jax.shortcuts.subject import NEARLY_ALL, reach_of, subject_head
 
 _MOST_TILED, _AT_ONCE, _SHOWN, _SIDE = 1200, 32, 4, 128
 
@@ -47,26 +47,20 @@ def judge(section: Section) -> Judgement:
 
 
 def _reach(case: Case, examples: Examples, view: np.ndarray) -> tuple[dict[str, Any], np.ndarray]:
-    """How well one view alone tells the class, and its held-out logits."""
-    logits, chance = reach_of(view, examples), 1 / np.count_nonzero(examples.sizes)
-    whole, error = examples.accuracy_of(case.finding.balanced.logits)
-    accuracy = examples.accuracy_of(logits)[0]
-    share = float(np.clip((accuracy - chance) / max(whole - chance, 1e-6), 0, 1))
-    # Where a model has learnt little, anything does as well.
-    is_learnt = whole - RULES.least_errors * error > (1 + chance) / 2
-    gives_away = bool(is_learnt and share >= NEARLY_ALL)
-    return {"accuracy": accuracy, "whole": whole, "share": share, "gives_away": gives_away}, logits
+    """How well one view alone tells the class, and its held-out guesses."""
+    figures = reach_of(view, case.finding.balanced, examples)._asdict()
+    return figures, figures.pop("guesses")
 
 
 def _background(case: Case, examples: Examples) -> dict[str, Any]:
     features, pool = case.seen[DATA].features, case.pool
-    found, logits = _reach(case, examples, features.parts[1])
+    found, guesses = _reach(case, examples, features.parts[1])
     model = next(iter(case.models.values()), None)
     if not (found["gives_away"] and model and isinstance(model.network.backbone, DINOv2)):
         return found | {"subject_accuracy": None, "examples": []}
     recipe = adjusting([], examples, examples.weights)
     head = subject_head(features, examples, recipe, np.random.default_rng(0))
-    rows = pool.shuffled(case.rows[(logits.argmax(axis=1) == pool.labels)[case.rows]])
+    rows = pool.shuffled(case.rows[(guesses == pool.labels)[case.rows]])
     rows = _of_each_class(rows, pool.labels)
     images = pool.images(rows)[:]
     attention = attention_of(model.network.backbone, model.weights.part("backbone"), images)

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ula_jax.audit.case import NEARLY_ALL, Case, Check, Flag, Judgement, Section
+from ula_jax.audit.case import Case, Check, Flag, Judgement, Section
 from ula_jax.audit.properties import best_of_each, difference, entry_for
 from ula_jax.shortcuts.naming import Sample, one_against_the_rest
+from ula_jax.shortcuts.subject import NEARLY_ALL
 
 # Classes differ a little in everything, so a property has to do well, and not only beat chance.
 _GIVES_AWAY = 0.8

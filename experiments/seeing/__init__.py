@@ -1,0 +1,1 @@
+"""Where a cue is, and cues that never fail. See __main__.py."""
