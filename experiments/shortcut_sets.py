@@ -4,15 +4,12 @@ In every test set the cue is independent of the class. A seed from 100 up is for
 test images are held-out training images, so the official test sets stay unseen.
 """
 
-import csv
 import functools
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from PIL import Image
 from scipy import ndimage
 
 from ula_jax.config.settings import DataSettings
@@ -92,20 +89,18 @@ RECIPES = {
     "coloured_mnist": Recipe(_each(DIGITS, 1000), colour, agreement=0.98),
     "corner_mark": Recipe({"deer": 4000, "horse": 1000}, corner_mark),
     "tint": Recipe({"cat": 4000, "dog": 1000}, tint),
-    "clean_cifar10": Recipe(_each(CLASSES, 1000)),
     "cue_always_agrees": Recipe({"cat": 2000, "dog": 500}, tint, agreement=1.0),
     "fifty_per_class": Recipe(_each(CLASSES, 50), corrupt),
     "blur": Recipe({"automobile": 2400, "truck": 600}, blur),
     "frame": Recipe(_each(("bird", "cat", "deer", "frog"), 750), frame),
     "background": Recipe({"4": 2400, "9": 600}, background),
-    "clean_mnist": Recipe(_each(DIGITS, 300)),
     "wrong_labels": Recipe({"frog": 1000, "ship": 1000}, wrong_labels=0.05),
     "one_class_marked": Recipe(_each(CLASSES, 500), corner_mark, 0.98, marks_one_class=True),
     "long_tail": Recipe({name: round(1500 * 0.65**at) for at, name in enumerate(DIGITS)}, colour),
 }
 
 
-def build(recipe: Recipe, seed: int, test_size: int = 2000) -> tuple[Part, Part]:
+def build(recipe: Recipe, seed: int, test_size: int = 1000) -> tuple[Part, Part]:
     """The training and the test part."""
     rng, names = np.random.default_rng(seed), list(recipe.sizes)
     known = DIGITS if names[0] in DIGITS else CLASSES
@@ -128,24 +123,6 @@ def build(recipe: Recipe, seed: int, test_size: int = 2000) -> tuple[Part, Part]
     wrong = _shifts(len(seen.labels), len(names), 1 - recipe.wrong_labels, rng)
     seen = seen._replace(labels=(seen.labels + wrong) % len(names))
     return seen, draw(test, [test_size // len(names)] * len(names), 1 / values)
-
-
-def write(recipe: Recipe, seed: int, folder: Path, test_size: int = 2000) -> Path:
-    """Class folders of PNG files, and a table of them that gives the test images' cue alone."""
-    table, names = folder / "images.csv", list(recipe.sizes)
-    if table.exists():
-        return table
-    rows = [["path", "label", "split", "bias"]]
-    for split, part in zip(("train", "test"), build(recipe, seed, test_size), strict=True):
-        for number, (image, label, bias) in enumerate(zip(*part, strict=True)):
-            path = Path(split, names[label], f"{number}.png")
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(image).save(folder / path)
-            cue = f"as for {names[bias]}" if split == "test" and recipe.cue else ""
-            rows.append([path.as_posix(), names[label], split, cue])
-    with table.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows(rows)
-    return table
 
 
 def _shifts(count: int, classes: int, agreement: float, rng: Generator) -> np.ndarray:

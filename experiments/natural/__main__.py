@@ -7,16 +7,13 @@ writing the tables, from all the runs that the results have.
 """
 
 import argparse
-import csv
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from experiments import shortcut_sets
 from experiments.common import RESULTS
-from experiments.natural.features import default_views
+from experiments.natural.features import planted
 from experiments.natural.sets import AS_PUBLISHED, DESIGNED_ON, PAIRINGS, UNSEEN
 from experiments.natural.tables import USUAL, tables
 from experiments.ordinary.case import Case, as_embeddings
@@ -32,15 +29,15 @@ class Job(NamedTuple):
     seed: int
 
 
-def case_of(job: Job, workdir: Path) -> Case:
+def case_of(job: Job) -> Case:
     if job.set not in PAIRINGS:
-        return _planted(job, workdir)
+        return planted(job.set, job.seed)
     case = paired(job.set, job.agreement, job.seed)
     return as_embeddings(case) if job.form == "embeddings" else case
 
 
-def measure(job: Job, workdir: Path) -> Row:
-    case = case_of(job, workdir)
+def measure(job: Job) -> Row:
+    case = case_of(job)
     row = measured(case, job.seed, job.wrong)
     if job.set in PAIRINGS and job[1:4] in (("images", USUAL, 0), ("images", None, 0)):
         row["true"] = with_true_groups(case, job.seed)
@@ -75,24 +72,9 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=RESULTS / "natural.jsonl")
     given = parser.parse_args()
     wanted = jobs(given.parts, given.seeds)
-    complete(wanted, lambda job: measure(job, given.workdir), given.out, given.workdir)
+    complete(wanted, measure, given.out, given.workdir)
     given.out.with_suffix(".md").write_text(text := tables(recorded_rows(given.out)))
     print(text)
-
-
-def _planted(job: Job, workdir: Path) -> Case:
-    recipe = shortcut_sets.RECIPES[job.set]
-    table = shortcut_sets.write(recipe, job.seed, workdir / f"{job.set}-{job.seed}")
-    with table.open(newline="") as file:
-        rows = list(csv.DictReader(file))
-    labels, cue, split = (
-        np.unique([row[n] for row in rows], return_inverse=True)[1]
-        for n in ("label", "bias", "split")
-    )
-    features = default_views([table.parent / row["path"] for row in rows])
-    # Sorted, "test" comes before "train".
-    train, test = np.flatnonzero(split), np.flatnonzero(split == 0)
-    return Case(features, labels, train, test, labels * (cue.max() + 1) + cue)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from experiments import shortcut_sets
 from experiments.natural.pools import POOLS
+from experiments.ordinary.case import Case
 from ula_jax.config import load_config, settings_from
 from ula_jax.data.images import cacheable
 from ula_jax.data.own.inputs import check
@@ -25,6 +27,14 @@ from ula_jax.training.feed import Streamed
 def pool_views(name: str) -> tuple[Features, dict[str, np.ndarray]]:
     images, columns = POOLS[name]()
     return default_views(images), columns
+
+
+@functools.lru_cache(1)
+def planted(name: str, seed: int) -> Case:
+    train, test = shortcut_sets.build(shortcut_sets.RECIPES[name], seed)
+    images, labels, cue = (np.concatenate(pair) for pair in zip(train, test, strict=True))
+    rows = np.split(np.arange(len(labels)), [len(train[0])])
+    return Case(default_views(images), labels, rows[0], rows[1], labels * (cue.max() + 1) + cue)
 
 
 def default_views(images: Sequence[Path] | np.ndarray) -> Features:

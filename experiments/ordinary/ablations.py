@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from experiments.common import RESULTS, markdown_table
+from experiments.natural.features import planted
 from experiments.ordinary import images, tabular
 from experiments.ordinary.case import as_embeddings
 from experiments.scoring import Row, complete, grouped, measured, points, recorded_rows, where
@@ -21,25 +22,27 @@ from experiments.shortcut_sets import FIRST_DEVELOPMENT_SEED
 from ula_jax.shortcuts.rules import RULES
 
 _STYLES, _ANIMALS = "dog or horse, painting or cartoon", "four animals, four styles"
-_BIRDS, _SMILES = "bird, background", "smiling, gender"
+_BIRDS, _SMILES, _BLOND = "bird, background", "smiling, gender", "CelebA, blond"
 PANELS = {
     "cues": (_BIRDS, _SMILES, "young, gender", _STYLES, _ANIMALS),
-    "embeddings": (_BIRDS, _SMILES, _STYLES, _ANIMALS),
-    "wrong labels": (_BIRDS, _SMILES, _STYLES, _ANIMALS),
+    "embeddings": (_BIRDS, _SMILES, _STYLES, _ANIMALS, "young, gender", _BLOND),
+    "wrong labels": (_BIRDS, _SMILES, _STYLES, _ANIMALS, _BLOND),
+    "planted": ("tint", "one_class_marked"),
     "ordinary": (
         *("digits", "digits, odd or even", "Friedman's function, four grades", "five grades"),
         *("heavy tails", "a rare kind", "2% positives", "blobs of unlike spread"),
         *("two clusters a class", "glacier or mountain", "scenes"),
+        *("dogs with a few deer, or horses", "dog or horse, in any style", "bird or plane"),
     ),
 }
 _CUED = ("cues", "embeddings")
 _TESTING, _LABELS = ("cues", "embeddings", "ordinary"), ("wrong labels", "ordinary")
 # Each rule, the value that takes it away or moves it far, and its panels.
 VARIANTS: dict[str, tuple[Any, Sequence[str]]] = {
-    "most_directions": (RULES.least_directions, ("cues",)),
-    "light_shrinkage": (RULES.heavy_shrinkage, _CUED),
-    "heavy_shrinkage": (RULES.light_shrinkage, _CUED),
-    "rounds": (0, _CUED),
+    "most_directions": (RULES.least_directions, ("cues", "planted")),
+    "light_shrinkage": (RULES.heavy_shrinkage, (*_CUED, "planted")),
+    "heavy_shrinkage": (RULES.light_shrinkage, (*_CUED, "planted")),
+    "rounds": (0, (*_CUED, "planted")),
     "reads_blind": (False, _TESTING),
     "allowance": (0.0, ("ordinary",)),
     "most_allowance": (1.0, ("embeddings",)),
@@ -47,14 +50,15 @@ VARIANTS: dict[str, tuple[Any, Sequence[str]]] = {
     "least_likeness": (-1.0, ("ordinary",)),
     "least_leaning": (-9.0, ("ordinary",)),
     "needs_witness": (False, ("embeddings", "ordinary")),
-    "merges_guesses": (False, ("cues",)),
+    "rival_share": (1.0, ("cues", "wrong labels")),
+    "merges_guesses": (False, ("cues", "planted")),
     "penalties": ((0.03,), ("ordinary",)),
     "penalty_times_examples": (50.0, ("cues",)),
     "eta": (1.0, ("cues",)),
     "power": (0.0, ("cues",)),
     "farthest_mix": (1.0, ("cues",)),
     "softness": (1e-3, ("cues",)),
-    "least_return": (0.0, _TESTING),
+    "least_return": (0.0, ("ordinary",)),
     "cheap_price": (-1.0, ("embeddings",)),
     "neighbours": (0, _LABELS),
     "least_odds": (1e-9, ("wrong labels",)),
@@ -70,8 +74,10 @@ class Job(NamedTuple):
 
 
 def measure(job: Job) -> Row:
-    if job.panel != "ordinary":
-        case = images.paired(job.set, 0.95, job.seed)
+    if job.panel == "planted":
+        case = planted(job.set, job.seed)
+    elif job.panel != "ordinary":
+        case = images.paired(job.set, None if job.set == _BLOND else 0.95, job.seed)
     elif job.set in tabular.DESIGNED_ON:
         case = tabular.DESIGNED_ON[job.set](np.random.default_rng(job.seed))
     else:
@@ -93,7 +99,7 @@ def tables(rows: Sequence[Row]) -> str:
     def cell(runs: Sequence[Row], panel: str) -> str:
         if not (runs := where(runs, panel=panel)):
             return ""
-        figure = "balanced" if panel == "ordinary" else "worst"
+        figure = "balanced" if panel in ("ordinary", "planted") else "worst"
         usual = [where(rows, rule="", panel=panel, set=r["set"], seed=r["seed"])[0] for r in runs]
         if runs[0]["rule"]:
             gains = points(runs, "ours", figure) - points(usual, "ours", figure)
@@ -117,7 +123,7 @@ def tables(rows: Sequence[Row]) -> str:
     return (
         f"# The finder's rules\n\nWritten by `python -m experiments.ordinary.ablations`, with the "
         f"seeds {seeds}. A cell has the mean change in points against the shipped rules, and the "
-        "worst run's in brackets. That is class-balanced accuracy on ordinary data, and otherwise "
+        "worst run's in brackets. That is balanced accuracy on ordinary and planted data, and else "
         f"the worst group's.\n\n{markdown_table(['variant', *PANELS], lines)}\n"
     )
 

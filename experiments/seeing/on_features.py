@@ -6,7 +6,7 @@ import numpy as np
 
 from experiments.natural.features import pool_views
 from experiments.ordinary.case import Case
-from experiments.ordinary.images import DESIGNED_ON, paired
+from experiments.ordinary.images import DESIGNED_ON, Maker, paired
 from experiments.scoring import Row, measured
 from ula_jax.shortcuts.examples import Examples
 from ula_jax.shortcuts.familiarity import Familiar
@@ -18,11 +18,11 @@ from ula_jax.shortcuts.rules import RULES
 from ula_jax.shortcuts.subject import reach_of
 
 _BIRDS = partial(paired, "bird, background")
-NAMED = {
+NAMED: dict[str, Maker] = {
     "Waterbirds, with no conflicting example": partial(_BIRDS, 1.0),
     "Waterbirds, with balanced backgrounds": partial(_BIRDS, 0.0),
 }
-IGNORED = NAMED | {
+IGNORED: dict[str, Maker] = NAMED | {
     "Waterbirds": partial(paired, "Waterbirds", None),
     "scenes": DESIGNED_ON["scenes"],
 }

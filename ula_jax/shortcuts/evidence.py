@@ -87,12 +87,12 @@ def weigh(
         )
         for source, (chance, spread) in enumerate([borderline, mislabelled, conflicting]):
             sources[guess, source] = (1 - chance) * spread, chance * spread
-    sources = sources.reshape(classes, 3, -1)
+    flat = sources.reshape(classes, 3, -1)
     upheld = found[:, 1].sum(axis=1)
     usual = allowance * upheld / np.maximum(counts.sum(axis=0), 1)
     usual = np.minimum(usual, most_allowance)[:, None]
-    weight, without_cue = _ratio(found.reshape(classes, -1), sources, usual)
-    return Evidence(weight, mistakes, sources, usual, without_cue)
+    weight, without_cue = _ratio(found.reshape(classes, -1), flat, usual)
+    return Evidence(weight, mistakes, flat, usual, without_cue)
 
 
 def chance_of(evidence: Evidence, total: float, rng: np.random.Generator) -> float:

@@ -69,7 +69,7 @@ class Choice(NamedTuple):
 
     @property
     def earns_its_price(self) -> bool:
-        """Whether the full correction is cheap, or gains far more than it loses."""
+        """Whether the full correction is cheap, or gains more than it loses."""
         gain, price = self._gain_and_price(1)
         return gain > self.examples.rules.least_return * max(price, 0) or self.cheap_strength == 1
 

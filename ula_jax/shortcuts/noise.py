@@ -87,7 +87,7 @@ def estimate(
     rate = float(np.average(doubt, weights=weights))
     return Estimate(
         Noise(rate, doubt, after.argmax(axis=1).astype(np.int32)),
-        np.float32(np.log(before + 1e-30) - offsets),
+        (np.log(before + 1e-30) - offsets).astype(np.float32),
         lambda: float((fitted(-8).fun - best.fun) * weights.sum()),
     )
 

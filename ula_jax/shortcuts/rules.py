@@ -25,6 +25,7 @@ class Rules(NamedTuple):
     least_leaning: float = 0.3
     property_accuracy: float = 0.85
     needs_witness: bool = True
+    rival_share: float = 0.7
     merges_guesses: bool = True
     most_cues: int = 2
 
@@ -36,7 +37,7 @@ class Rules(NamedTuple):
     power: float = 0.2
     farthest_mix: float = 1.5
     softness: float = 0.2
-    least_return: float = 2.0
+    least_return: float = 1.0
     cheap_price: float = 0.01
 
     # The background.

@@ -59,9 +59,15 @@ def tested(
     cues.sort(key=lambda cue: (cue.grounds.is_leant_on, cue.grounds.evidence), reverse=True)
     rivals = [cue for cue in cues if cue.proxy.view == setting.last.number][1:]
     cues = [cue for cue in cues if not any(cue is each for each in rivals)]
-    return sorted(
-        cues, key=lambda cue: get_args(Standing).index(cue.grounds.standing), reverse=True
-    )
+    cues.sort(key=lambda cue: get_args(Standing).index(cue.grounds.standing), reverse=True)
+    # Evidence grows with a proxy's own errors too, so of its near equals the most accurate leads.
+    equals = [cue for cue in cues if _is_near(cue.grounds, cues[0].grounds, rules.rival_share)]
+    best = sorted(equals, key=lambda cue: -examples.accuracy_of(cue.logits)[0])[:1]
+    return best + [cue for cue in cues if not any(cue is each for each in best)]
+
+
+def _is_near(ours: Grounds, best: Grounds, share: float) -> bool:
+    return ours.standing == best.standing == "sure" and ours.evidence >= share * best.evidence
 
 
 def _judged(
