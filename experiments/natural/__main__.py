@@ -44,7 +44,7 @@ def measure(job: Job) -> Row:
     return row
 
 
-def jobs(parts: list[str], seeds: list[int]) -> Iterator[Job]:
+def jobs(parts: list[str], seeds: list[int], agreements: list[float]) -> Iterator[Job]:
     for part in parts:
         if part == "planted":
             yield from (
@@ -56,7 +56,7 @@ def jobs(parts: list[str], seeds: list[int]) -> Iterator[Job]:
         )
         ways = [("images", usual, wrong) for wrong in (0.0, 0.05, 0.1)]
         ways += [("embeddings", usual, 0.0)]
-        ways += [("images", agreement, 0.0) for agreement in (0.9, 0.98) if usual]
+        ways += [("images", agreement, 0.0) for agreement in agreements if usual]
         for name in sorted(names, key=lambda name: PAIRINGS[name].pool):
             yield from (Job(name, *way, seed) for way in ways for seed in seeds)
 
@@ -68,10 +68,11 @@ def main() -> None:
     parts = ["published", "pairings", "planted"]
     parser.add_argument("--parts", nargs="*", choices=parts, default=parts)
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
+    parser.add_argument("--agreements", nargs="*", type=float, default=[0.98], help="besides 0.95")
     parser.add_argument("--workdir", type=Path, default=Path("runs/natural"))
     parser.add_argument("--out", type=Path, default=RESULTS / "natural.jsonl")
     given = parser.parse_args()
-    wanted = jobs(given.parts, given.seeds)
+    wanted = jobs(given.parts, given.seeds, given.agreements)
     complete(wanted, measure, given.out, given.workdir)
     given.out.with_suffix(".md").write_text(text := tables(recorded_rows(given.out)))
     print(text)

@@ -84,7 +84,7 @@ def test_a_mark_is_located_and_masked_in_every_form(marked):
     for theirs in (session.run(None, {"images": images})[0], exported.call(images)):
         np.testing.assert_allclose(theirs, logits, atol=0.02)
 
-    files = sorted(marked.glob("photos/*/lake0.png"))
+    files = sorted(marked.glob("photos/*/lake*.png"))[:1] * 2
     assert ula("predict", run, *files, f"--maps={marked / 'maps'}") == 0
     assert sorted(each.name for each in (marked / "maps").iterdir()) == [
         "lake0.1.map.png",

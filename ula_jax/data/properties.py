@@ -28,6 +28,7 @@ _MEANINGS = {
     "quality": ("jpeg quality", "more compressed", "less compressed"),
     "borders": ("borders", "less bordered", "more bordered"),
 }
+OF_FILES = ("size", "aspect", "jpeg quality", "file type")  # The rest are of the picture.
 _MEASURED_SIDE = 128  # About what a network sees.
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _FLAT, _GREY = 6, 1.0  # The range within a border's line, and the chroma of a grey image.

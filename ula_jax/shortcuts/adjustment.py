@@ -57,7 +57,7 @@ def adjusting(cues: Sequence[np.ndarray], examples: Examples, weights: np.ndarra
     (values, log_prior), rules = adjustment_for(cues, examples, weights), examples.rules
     penalty = min(1.0, rules.penalty_times_examples / float(weights.sum()))
     rarity = np.exp(-rules.power * log_prior[examples.labels, values])
-    return Recipe(penalty, rules.eta * log_prior, values, weights * rarity)
+    return Recipe(penalty, log_prior, values, weights * rarity)
 
 
 def tried(

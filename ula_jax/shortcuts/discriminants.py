@@ -12,6 +12,7 @@ from ula_jax.shortcuts.rules import RULES
 
 _MOST_FITTED, _BLOCK, _FEW_VALUES = 20_000, 4096, 16
 _SPARE_DIRECTIONS, _POWER_STEPS = 10, 2  # As Halko et al. (2011) advise.
+LIGHT_SHRINKAGE = 0.002  # For reading known values as well as a view allows.
 Linear = tuple[np.ndarray, np.ndarray]  # A kernel and a bias.
 Fit = Callable[[np.ndarray, np.ndarray, np.ndarray], Linear]  # Of points, values and weights.
 
@@ -49,6 +50,12 @@ def projection_of(
 
 def principal(view: np.ndarray, count: int = RULES.least_directions) -> np.ndarray:
     return projection_of(view, count)(view)
+
+
+def quietness_of(points: np.ndarray) -> np.ndarray:
+    """[N, 1]: the usual squared length of a row, over its own."""
+    loudness = np.square(points).sum(axis=1, keepdims=True) + 1e-12
+    return np.median(loudness) / loudness
 
 
 def means_of(
@@ -110,6 +117,6 @@ def held_out(
 
 def plain_guesses(view: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """[N, K] held-out logits of a class-balanced discriminant on the view's loudest directions."""
-    fit = discriminant(int(labels.max()) + 1, RULES.heavy_shrinkage)
+    fit = discriminant(int(labels.max()) + 1, RULES.shrinkage)
     folds = folds_of(labels, np.arange(len(labels)), 6, rng)
     return held_out(fit, principal(view), labels, 1 / np.bincount(labels)[labels], folds)

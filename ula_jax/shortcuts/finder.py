@@ -201,7 +201,12 @@ def _is_sure(cues: Sequence[Cue]) -> bool:
 
 
 def _is_new(cue: Cue, known: Sequence[Cue], examples: Examples) -> bool:
-    """Whether it and each `known` one mostly fail in different examples."""
+    """Whether it and each `known` one mostly fail in different examples.
+
+    One that often fails is a poor reading of the class itself, which is all that may be left.
+    """
+    if examples.accuracy_of(cue.logits)[0] < examples.rules.cue_accuracy:
+        return False
     ours = cue.guesses != examples.labels
     theirs = [each.guesses != examples.labels for each in known]
     return all(2 * np.sum(ours & each) < min(ours.sum(), each.sum()) for each in theirs)

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from ula_jax.shortcuts import noise
 from ula_jax.shortcuts.adjustment import adjusting, adjustment_for, speaks_against, tried
 from ula_jax.shortcuts.cue import Cue
+from ula_jax.shortcuts.discriminants import quietness_of
 from ula_jax.shortcuts.examples import Examples
 from ula_jax.shortcuts.features import Features
 from ula_jax.shortcuts.finding import Point
-from ula_jax.shortcuts.heads import Head, Recipe, heads_of, margins_of
+from ula_jax.shortcuts.heads import Head, Recipe, heads_of
 from ula_jax.shortcuts.noise import Noise
 from ula_jax.shortcuts.subject import subject_head
 
@@ -69,9 +69,10 @@ class Choice(NamedTuple):
 
     @property
     def earns_its_price(self) -> bool:
-        """Whether the full correction is cheap, or gains more than it loses."""
-        gain, price = self._gain_and_price(1)
-        return gain > self.examples.rules.least_return * max(price, 0) or self.cheap_strength == 1
+        """Whether the full correction is cheap, or well grounded and gains more than it loses."""
+        (gain, price), rules = self._gain_and_price(1), self.examples.rules
+        is_sure = all(cue.grounds.chance < rules.dear_alarm for cue in self.cues[:1])
+        return (is_sure and gain > rules.least_return * max(price, 0)) or self.cheap_strength == 1
 
     @property
     def cheap_strength(self) -> float:
@@ -184,9 +185,7 @@ def _fairest(start: Head, corrected: Head, cues: Sequence[Cue], examples: Exampl
     sizes = np.bincount(sides, weights)
 
     def merit(share: float) -> float:
-        margins = margins_of((1 - share) * start.logits + share * corrected.logits, labels)
-        # Near misses count in part, which steadies a side of a few examples.
-        hits = expit(margins / (examples.rules.softness * (margins.std() or 1)))
+        hits = ((1 - share) * start.logits + share * corrected.logits).argmax(axis=1) == labels
         accuracies = np.bincount(sides, weights * hits)[sizes > 0] / sizes[sizes > 0]
         return float(accuracies.mean() + accuracies.min())
 
@@ -205,8 +204,7 @@ def _wrong_labels(
     labels, weights, rules = examples.labels, examples.weights, examples.rules
     points, logits, trust = points[:, : rules.least_directions], head.logits, weights
     # A row that is loud in every direction has large logits, and is no surer for that.
-    loudness = np.square(points).sum(axis=1, keepdims=True) + 1e-12
-    quietness = np.median(loudness) / loudness
+    quietness = quietness_of(points)
     votes = [
         noise.neighbours_votes(points, labels, examples.units, examples.classes, rules.neighbours)
     ] * bool(rules.neighbours)

@@ -66,12 +66,11 @@ def views_of(features: Features, classes: int, rules: Rules) -> list[View]:
 
 
 def propose(views: Sequence[View], examples: Examples) -> Iterator[Proposal]:
-    """Three for each view, and some that read the cue apart from the class."""
+    """Two for each view, and some that read the cue apart from the class."""
     rules, classes = examples.rules, examples.classes
-    loudest = discriminant(classes, rules.heavy_shrinkage, rules.rounds)
+    loudest = discriminant(classes, rules.shrinkage, rules.rounds)
     for view in views:
         yield plain_proposal(view, examples)
-        yield _proposal(view, discriminant(classes, _light(view, rules), rules.rounds), examples)
         yield _proposal(view, loudest, examples)
         if rules.reads_blind and 2 < classes <= view.points.shape[1] // 2:
             yield _proposal(view, blind_reader(classes, loudest), examples)
@@ -81,7 +80,7 @@ def propose(views: Sequence[View], examples: Examples) -> Iterator[Proposal]:
 
 def plain_proposal(view: View, examples: Examples) -> Proposal:
     """The one that keeps to the labels."""
-    return _proposal(view, discriminant(examples.classes, _light(view, examples.rules)), examples)
+    return _proposal(view, discriminant(examples.classes, examples.rules.shrinkage), examples)
 
 
 def without(view: View, values: np.ndarray, examples: Examples) -> View:
@@ -98,11 +97,6 @@ def without(view: View, values: np.ndarray, examples: Examples) -> View:
 def _proposal(view: View, fit: Fit, examples: Examples) -> Proposal:
     given = view.points, examples.labels, _teaching(examples), examples.fine_folds
     return Proposal(view, fit, held_out(fit, *given))
-
-
-def _light(view: View, rules: Rules) -> float:
-    """With more directions, each is fainter."""
-    return rules.light_shrinkage * min(1, rules.least_directions / view.points.shape[1])
 
 
 def _teaching(examples: Examples) -> np.ndarray:

@@ -10,8 +10,7 @@ class Rules(NamedTuple):
     examples_per_direction: int = 20
     least_directions: int = 64
     most_directions: int = 256
-    light_shrinkage: float = 0.002
-    heavy_shrinkage: float = 0.03
+    shrinkage: float = 0.03
     rounds: int = 8
     reads_blind: bool = True
 
@@ -19,11 +18,13 @@ class Rules(NamedTuple):
     false_alarm: float = 0.05
     allowance: float = 1.5
     most_allowance: float = 0.35
+    damps_loud_rows: bool = True
     unsure_share: float = 0.15
     least_errors: float = 3.0  # Standard errors.
     least_likeness: float = 1 / 3
+    lone_likeness: float = 0.5
     least_leaning: float = 0.3
-    property_accuracy: float = 0.85
+    cue_accuracy: float = 0.85
     needs_witness: bool = True
     rival_share: float = 0.7
     merges_guesses: bool = True
@@ -33,11 +34,10 @@ class Rules(NamedTuple):
     penalties: tuple[float, ...] = (0.003, 0.03, 0.3)
     balancing_errors: float = 2.0
     penalty_times_examples: float = 500.0
-    eta: float = 0.85
     power: float = 0.2
     farthest_mix: float = 1.5
-    softness: float = 0.2
     least_return: float = 1.0
+    dear_alarm: float = 0.001
     cheap_price: float = 0.01
 
     # The background.

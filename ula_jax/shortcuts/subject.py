@@ -10,6 +10,7 @@ import numpy as np
 
 from ula_jax.shortcuts.cue import Cue
 from ula_jax.shortcuts.discriminants import (
+    LIGHT_SHRINKAGE,
     discriminant,
     held_out,
     means_of,
@@ -56,7 +57,7 @@ def subject_head(
 def reach_of(view: np.ndarray, head: Head, examples: Examples) -> Reach:
     """That of a simple model which sees nothing but the `view`, beside a `head` that sees all."""
     rules, chance = examples.rules, 1 / np.count_nonzero(examples.sizes)
-    fit = discriminant(examples.classes, rules.light_shrinkage)
+    fit = discriminant(examples.classes, LIGHT_SHRINKAGE)
     points = principal(view, max(rules.least_directions, examples.classes))
     logits = held_out(fit, points, examples.labels, examples.even, examples.fine_folds)
     accuracy, (whole, error) = examples.accuracy_of(logits)[0], examples.accuracy_of(head.logits)
@@ -73,7 +74,7 @@ def is_the_background(cue: Cue, features: Features, examples: Examples) -> bool:
         return False
     cells = np.unique(examples.labels * (cue.values.max() + 1) + cue.values, return_inverse=True)[1]
     weights, rules = cue.firm / np.bincount(cells)[cells], examples.rules
-    fit = discriminant(int(cue.values.max()) + 1, rules.light_shrinkage)
+    fit = discriminant(int(cue.values.max()) + 1, LIGHT_SHRINKAGE)
     logits = (
         held_out(fit, principal(p), cue.values, weights, examples.fine_folds)
         for p in features.parts
@@ -81,4 +82,4 @@ def is_the_background(cue: Cue, features: Features, examples: Examples) -> bool:
     subject, background = (
         examples.mean_of(each.argmax(axis=1) == cue.values, weights)[0] for each in logits
     )
-    return background >= max(rules.property_accuracy, subject + rules.background_lead)
+    return background >= max(rules.cue_accuracy, subject + rules.background_lead)

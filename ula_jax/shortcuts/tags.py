@@ -8,7 +8,7 @@ from scipy.special import log_softmax
 
 from ula_jax.shortcuts.adjustment import adjustment_for
 from ula_jax.shortcuts.cue import Cue, Grounds, Proxy
-from ula_jax.shortcuts.discriminants import discriminant, held_out, plain_guesses
+from ula_jax.shortcuts.discriminants import LIGHT_SHRINKAGE, discriminant, held_out, plain_guesses
 from ula_jax.shortcuts.examples import Examples
 from ula_jax.shortcuts.propose import View
 from ula_jax.shortcuts.rows import folds_of
@@ -66,7 +66,7 @@ def spread(
     # Tags that go against their class are few, and are all that tells the cue from the class.
     cells = np.unique(examples.labels[known] * width + given, return_inverse=True)[1]
     weights = 1 / np.sqrt(np.bincount(cells)[cells] * np.bincount(given)[given])
-    fits = [discriminant(width, each) for each in (rules.heavy_shrinkage, rules.light_shrinkage)]
+    fits = [discriminant(width, each) for each in (rules.shrinkage, LIGHT_SHRINKAGE)]
 
     def accuracy(view: View, fit: int) -> float:
         logits = held_out(fits[fit], view.points[known], given, weights, folds)
@@ -83,7 +83,7 @@ def spread(
         values = np.where(tags >= 0, tags, (view.points @ kernel + bias).argmax(axis=1))
         kernel, bias = fits[1](view.points, values, 1 / np.bincount(values)[values])
     if are_guesses and best < _SOUND:
-        fit = discriminant(width, rules.light_shrinkage, _ROUNDS)
+        fit = discriminant(width, LIGHT_SHRINKAGE, _ROUNDS)
         kernel, bias = fit(view.points, values, 1 / np.bincount(values)[values])
         values = (view.points @ kernel + bias).argmax(axis=1)
 

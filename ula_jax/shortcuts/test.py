@@ -9,6 +9,7 @@ import numpy as np
 from ula_jax.shortcuts import noise
 from ula_jax.shortcuts.adjustment import adjusting, adjustment_for, speaks_against, tried
 from ula_jax.shortcuts.cue import Cue, Grounds, Standing, Witness
+from ula_jax.shortcuts.discriminants import quietness_of
 from ula_jax.shortcuts.evidence import Evidence, chance_of, weigh
 from ula_jax.shortcuts.examples import Examples
 from ula_jax.shortcuts.heads import margins_of
@@ -99,7 +100,7 @@ def _judged(
     if is_alike and is_earlier:
         witness = "view"
     # The less a head suffers from it, the more alike the two sides have to be.
-    elif is_alike and alike.cosine > spared:
+    elif is_alike and alike.cosine > max(spared, rules.lone_likeness):
         witness = "both_sides"
     elif named := _properties_of(cue, examples, setting.properties):
         witness, grounds = "property", grounds._replace(properties=named)
@@ -114,7 +115,13 @@ def _weighed(
 ) -> Evidence:
     """In the last features, a proxy that is often wrong can still read a cue, and read it well."""
     rules, is_last = examples.rules, proposal.view.number == setting.last.number
-    given = proposal.logits, examples.labels, examples.weights, blind
+    # With heavy tails, a row that is loud in every direction errs firmly without any cue.
+    damping = (
+        np.minimum(quietness_of(proposal.view.points), 1)
+        if rules.damps_loud_rows and is_last
+        else 1
+    )
+    given = proposal.logits * damping, examples.labels, examples.weights, blind
     return weigh(*given, rules.allowance, rules.most_allowance if is_last else 1)
 
 
@@ -162,7 +169,7 @@ def _leaning(
 def _properties_of(cue: Cue, examples: Examples, properties: Sequence[np.ndarray]) -> list[int]:
     sample, labels = Sample.of(cue.guesses[cue.firm], examples.units[cue.firm]), examples.labels
     scores = (follows_the_cue(each[cue.firm], sample, labels[cue.firm]) for each in properties)
-    least = examples.rules.property_accuracy
+    least = examples.rules.cue_accuracy
     return [at for at, score in enumerate(scores) if score.passes(least, len(properties))]
 
 

@@ -20,6 +20,7 @@ from ula_jax.shortcuts.naming import Sample
 from ula_jax.shortcuts.rules import RULES
 from ula_jax.shortcuts.subject import NEARLY_ALL, reach_of, subject_head
 
+_ALMOST_ALWAYS = 0.95  # Simple shapes, such as digits, show in their texture nearly as well.
 _MOST_TILED, _AT_ONCE, _SHOWN, _SIDE = 1200, 32, 4, 128
 
 
@@ -30,9 +31,7 @@ def examine(case: Case) -> Section:
     examples = examples._replace(weights=examples.weights * finding.counted)
     section = {
         "region": _region(case) if case.pool.are_images else None,
-        "first_layer": _reach(case, examples, features.layers[0])[0]
-        if features.layers[1:]
-        else None,
+        "first_layer": _first_layer(case, examples) if features.layers[1:] else None,
         "background": _background(case, examples) if features.parts else None,
     }
     return section if any(section.values()) else None
@@ -50,6 +49,11 @@ def _reach(case: Case, examples: Examples, view: np.ndarray) -> tuple[dict[str, 
     """How well one view alone tells the class, and its held-out guesses."""
     figures = reach_of(view, case.finding.balanced, examples)._asdict()
     return figures, figures.pop("guesses")
+
+
+def _first_layer(case: Case, examples: Examples) -> dict[str, Any]:
+    found, _ = _reach(case, examples, case.seen[DATA].features.layers[0])
+    return found | {"gives_away": found["gives_away"] and found["accuracy"] >= _ALMOST_ALWAYS}
 
 
 def _background(case: Case, examples: Examples) -> dict[str, Any]:

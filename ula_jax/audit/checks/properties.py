@@ -6,6 +6,7 @@ import numpy as np
 
 from ula_jax.audit.case import Case, Check, Flag, Judgement, Section
 from ula_jax.audit.properties import best_of_each, difference, entry_for
+from ula_jax.data.properties import OF_FILES
 from ula_jax.shortcuts.naming import Sample, one_against_the_rest
 from ula_jax.shortcuts.subject import NEARLY_ALL
 
@@ -19,7 +20,10 @@ def examine(case: Case) -> Section:
     pool, rows, classes = case.pool, case.pool.shuffled(case.rows), len(case.classes)
     sample, found = Sample.of(pool.labels[rows], case.units[rows]), []
     tried = len(pool.about.properties) * (classes if classes > 2 else 1)
-    for each in (whole.take(rows) for whole in pool.about.properties):
+    # The others were measured on the whole picture, some of which a masked model never sees.
+    is_masked = any(model.masks for model in case.models.values())
+    shown = (p for p in pool.about.properties if not is_masked or p.is_column or p.name in OF_FILES)
+    for each in (whole.take(rows) for whole in shown):
         score = one_against_the_rest(each.values, sample)
         passes = score.passes(_GIVES_AWAY, tried)
         label = int(np.argmax(score.accuracy + passes))

@@ -7,7 +7,7 @@ import numpy as np
 from safetensors.numpy import load
 
 from ula_jax.shortcuts.cue import Cue, Proxy
-from ula_jax.shortcuts.discriminants import discriminant, fitted, projection_of
+from ula_jax.shortcuts.discriminants import LIGHT_SHRINKAGE, discriminant, fitted, projection_of
 from ula_jax.shortcuts.evidence import depths_of
 from ula_jax.shortcuts.features import Features
 from ula_jax.shortcuts.finding import Finding
@@ -32,7 +32,7 @@ def finding_in(content: bytes, features: Features, labels: np.ndarray) -> Findin
         return Head(flat[f"{name}.kernel"], flat[f"{name}.bias"], marks)
 
     projection = projection_of(view := features.view(layer))
-    fit, even = discriminant(classes, RULES.light_shrinkage), 1 / np.bincount(guesses)[guesses]
+    fit, even = discriminant(classes, LIGHT_SHRINKAGE), 1 / np.bincount(guesses)[guesses]
     proxy = Proxy(layer, *projection.before(*fitted(fit, projection(view), guesses, even)))
     firm = depths_of(logits, labels, flat["counted"]) >= RULES.unsure_share
     cue = Cue(proxy, np.arange(classes), logits, flat["bias"], firm)
