@@ -14,6 +14,7 @@ from ula_jax.shortcuts.features import Features
 from ula_jax.shortcuts.finding import Point
 from ula_jax.shortcuts.heads import Head, Recipe, heads_of
 from ula_jax.shortcuts.noise import Noise
+from ula_jax.shortcuts.rules import LEAST_MEMBERS
 from ula_jax.shortcuts.subject import subject_head
 
 _STEPS, _SHOWN_STEPS = 30, 10
@@ -94,12 +95,12 @@ class Choice(NamedTuple):
 
     def _point(self, strength: float) -> Point:
         (head, _), examples = self.head_at(strength), self.examples
-        hits, sides = head.predictions == examples.labels, [False, False]
+        hits, sides = head.predictions == examples.labels, [np.array(False)] * 2
         if against := [speaks_against(cue.values, examples) for cue in self.cues]:
             firmly = [cue.firm & each for cue, each in zip(self.cues, against, strict=True)]
             sides = [~np.any(against, axis=0), np.any(firmly, axis=0)]
         explained, contradicting = (
-            examples.mean_of(hits, examples.even * side)[0] if np.any(side) else None
+            float(_by_class(hits, side, examples).mean()) if np.any(side) else None
             for side in sides
         )
         accuracy = examples.accuracy_of(head.logits)[0]
@@ -171,26 +172,29 @@ def mixed(one: Head, other: Head, share: float) -> Head:
 
 
 def _fairest(start: Head, corrected: Head, cues: Sequence[Cue], examples: Examples) -> Head:
-    """The mix of the two that does best on both sides of the cues: the full correction.
+    """The full correction: the mix of the two that does best in each class, on both sides.
 
     A corrected head may lean the other way, or still a little this way.
     """
-    against, labels = [speaks_against(cue.values, examples) for cue in cues], examples.labels
-    is_clear = np.all([cue.firm | ~each for cue, each in zip(cues, against, strict=True)], axis=0)
-    # An example's side is the first cue that is against it.
-    sides, weights = (
-        np.argmax([*against, np.ones(len(labels))], axis=0),
-        examples.weights * is_clear,
-    )
-    sizes = np.bincount(sides, weights)
+    against = np.column_stack([speaks_against(cue.values, examples) for cue in cues])
+    sides = np.unique(against, axis=0, return_inverse=True)[1].ravel()
 
     def merit(share: float) -> float:
-        hits = ((1 - share) * start.logits + share * corrected.logits).argmax(axis=1) == labels
-        accuracies = np.bincount(sides, weights * hits)[sizes > 0] / sizes[sizes > 0]
-        return float(accuracies.mean() + accuracies.min())
+        hits = mixed(start, corrected, share).predictions == examples.labels
+        cells = [_by_class(hits, sides == side, examples) for side in range(sides.max() + 1)]
+        return float(np.mean(cells) + np.min(cells))
 
     shares = np.linspace(0, examples.rules.farthest_mix, _STEPS + 1).tolist()
     return mixed(start, corrected, max(shares, key=merit))
+
+
+def _by_class(hits: np.ndarray, rows: np.ndarray, examples: Examples) -> np.ndarray:
+    """[K] accuracies among the `rows`. A class with few of them is taken to be like the others."""
+    right, sizes = (
+        np.bincount(examples.labels, examples.weights * each, examples.classes)
+        for each in (rows & hits, rows)
+    )
+    return (right + LEAST_MEMBERS * right.sum() / (sizes.sum() or 1)) / (sizes + LEAST_MEMBERS)
 
 
 def _wrong_labels(

@@ -1,10 +1,10 @@
-"""Every number that the finder decides by. `experiments/ordinary/ablations.py` varies them."""
+"""The numbers that the finder decides by. `experiments/ordinary/ablations.py` varies most."""
 
 from typing import NamedTuple
 
 
 class Rules(NamedTuple):
-    """docs/finder.md says what each does. A switch is there so that its worth can be measured."""
+    """docs/finder.md has the method. A switch is there so that its worth can be measured."""
 
     # Proposing.
     examples_per_direction: int = 20
