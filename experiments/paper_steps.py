@@ -127,11 +127,11 @@ def training_steps(
 
     weights = _blank_weights(network) if weights_source(settings.model) else None
     trainer: Any = SimpleNamespace(run=train)
-    run = Run(settings, mock.Mock(), data, Backbone(network, weights), None, trainer)
+    run = Run(settings, mock.Mock(catalog=None), data, Backbone(network, weights), None, trainer)
     with (
         mock.patch.object(inputs, "features_of", features_of),
         mock.patch.object(ula, "outputs", logits),
-        mock.patch.object(inputs, "_kept_finding", return_value=_blank_finding(data)),
+        mock.patch.object(inputs, "finding_of", return_value=_blank_finding(data)),
         mock.patch.object(selection, "rules_of", return_value={}),
         mock.patch.object(clustered, "wrong_labels", return_value=None),
         mock.patch.object(pipeline, "select"),

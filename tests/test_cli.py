@@ -161,7 +161,7 @@ class TestMistakes:
             ("results.json", "{}", "not a run that can be continued"),
             ("config.json", '{"mine": 1}', "not written by ula-jax"),
             ("config.json", "{", "is damaged"),
-            ("config.json", json.dumps({"format": 3}), "Upgrade ula-jax"),
+            ("config.json", json.dumps({"format": 4}), "Upgrade ula-jax"),
         ],
     )
     def test_someone_elses_files(self, refusal, data_root, tmp_path, name, content, message):

@@ -38,7 +38,13 @@ def model_of(backbone, input_shape=(6, 8, 3), framing=AS_STORED):
     seen = jax.eval_shape(lambda x: central_view(x, framing), np.zeros((1, *input_shape), "f4"))
     weights = random_weights(network, seen.shape[1:])
     return SimpleNamespace(
-        network=network, weights=weights, classes=CLASSES, input_shape=input_shape, framing=framing
+        network=network,
+        weights=weights,
+        classes=CLASSES,
+        input_shape=input_shape,
+        framing=framing,
+        masks=(),
+        shifts=(),
     )
 
 

@@ -45,7 +45,7 @@ def rows(path):
 def test_from_audit_to_export(table, flags, tmp_path, capsys):
     run, moved = tmp_path / "run", tmp_path / "elsewhere"
     assert ula("audit", table, f"--workdir={run}", *flags) == 0
-    verdict = json.loads((run / "evidence.json").read_text())["verdict"]
+    verdict = json.loads((run / "audit.json").read_text())["verdict"]
     assert verdict["headline"] in capsys.readouterr().out
     assert len(rows(run / "cells.csv")) == 64
     assert not (run / "checkpoints").exists()
@@ -114,7 +114,7 @@ def test_only_a_changed_image_is_computed_again(table, flags, tmp_path, monkeypa
     monkeypatch.setattr(features, "_compute", counted)
     own.write_image(photos / "images" / "0001.png", label=1)
     assert ula("audit", photos / table.name, f"--workdir={tmp_path / 'first'}", *flags) == 2
-    assert "examples or labels have changed" in capsys.readouterr().err
+    assert "was made from other data" in capsys.readouterr().err
     assert ula("audit", photos / table.name, f"--workdir={tmp_path / 'second'}", *flags) == 0
     assert len(computed) == 1
     assert rows(tmp_path / "second" / "cells.csv")[0]["path"].endswith("0001.png")

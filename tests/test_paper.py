@@ -162,7 +162,7 @@ def results_page():
 
 @pytest.mark.parametrize("path", ABLATIONS, ids=lambda path: path.stem)
 def test_the_docs_have_the_recorded_ablation(path):
-    page = (RESULTS / "ablations.md").read_text(encoding="utf-8")
+    page = "".join((RESULTS / f"{n}.md").read_text("utf-8") for n in ("ablations", "benchmarks"))
     assert [
         table for table in tables_in(path.read_text(encoding="utf-8")) if table not in page
     ] == []

@@ -6,14 +6,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests import reference, support
 from ula_jax import pipeline
 from ula_jax.errors import UserError
-from ula_jax.runs import results
+from ula_jax.runs import selecting
 from ula_jax.runs import start as startup
 from ula_jax.training import keeper
 
 
 def test_the_folder_and_its_results(finished_run):
     results = support.results(finished_run)
-    expected = {"format": 2, "dataset": "cmnist", "method": "ula", "seed": 0}
+    expected = {"format": 3, "dataset": "cmnist", "method": "ula", "seed": 0}
     assert results.items() >= expected.items()
     assert results["selection"]["criterion"] == "balanced"
     assert results["selection"]["uses_bias_labels"] is False
@@ -118,7 +118,7 @@ def test_selection_and_test_count_every_example_once(
 def test_the_selected_checkpoint_is_tested_and_not_the_last(
     data_root, dataset, finished_run, tmp_path, monkeypatch
 ):
-    for module in (keeper, results):
+    for module in (keeper, selecting):
         monkeypatch.setattr(module, "best_record", lambda _, history, __: history[0])
     tested = pipeline.run(support.tiny_config(data_root), tmp_path)["test"]["accuracy"]
     examples = dataset.test.examples

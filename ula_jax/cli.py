@@ -135,7 +135,7 @@ def _describe_train(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--ignore",
         metavar="CUE",
-        help='train past the background, a property, or phrases: "land, water"',
+        help='train past background, a property, or "land, water"',
     )
 
 
@@ -194,7 +194,7 @@ def _describe_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workdir", metavar="DIR", help="the run's folder (default: under runs/)")
     parser.add_argument(
         "--config",
-        metavar="NAME_OR_FILE",
+        metavar="NAME",
         help=f"{', '.join(shipped_configs())}, a Python file, or a run; `own` goes with DATA",
     )
     parser.add_argument("--show-config", action="store_true", help="list every field, and stop")
@@ -205,10 +205,10 @@ def _describe_run(parser: argparse.ArgumentParser) -> None:
 def _describe_mask(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--mask",
-        metavar="LEFT,TOP,RIGHT,BOTTOM",
+        metavar="REGION",
         action="append",
         default=[],
-        help="blank a region of every image, in fractions from its top left corner",
+        help="blank LEFT,TOP,RIGHT,BOTTOM (0 to 1) of every image",
     )
 
 

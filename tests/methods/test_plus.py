@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests import support
-from ula_jax import pipeline
+from ula_jax import auditor, pipeline
 from ula_jax.config import load_config, settings_from
 from ula_jax.config.loading import shipped_configs
 from ula_jax.data.batching import take_rows
 from ula_jax.data.types import Examples
 from ula_jax.errors import UserError
 from ula_jax.methods.ula_plus.tempered import Warped, temper
-from ula_jax.runs import inputs
+from ula_jax.runs import finding as runs_finding
 from ula_jax.runs.preflight import check_settings
 from ula_jax.search.space import space_of
 
@@ -88,7 +88,7 @@ def test_the_search_can_be_asked_for(run):
 
 
 def test_a_shortcut_that_the_search_found_gets_the_recipe(run, dataset, stages, monkeypatch):
-    find, found = inputs._find, []
+    find, found = runs_finding._find, []
 
     def finding_one(*arguments, **options):
         finding = find(*arguments, **options)
@@ -98,7 +98,7 @@ def test_a_shortcut_that_the_search_found_gets_the_recipe(run, dataset, stages, 
         found.append(dataclasses.replace(finding, strength=1.0, **changes))
         return found[0]
 
-    monkeypatch.setattr(inputs, "_find", finding_one)
+    monkeypatch.setattr(runs_finding, "_find", finding_one)
     run("found", {"method": "ula_plus", "plus.proxy": "search", "baseline.enabled": True})
     stage, erm, labels = stages["finetune"], stages["baseline"], dataset.training.train.labels
     weights, _ = temper(labels, found[0].bias[: len(labels)], (10, 10), 0.5)
@@ -113,7 +113,7 @@ def test_a_shortcut_that_the_search_found_gets_the_recipe(run, dataset, stages, 
 
 def test_an_audit_searches_even_so_and_the_run_goes_on_from_it(data_root, tmp_path):
     config = support.tiny_config(data_root, {"method": "ula_plus", "finetune.epochs": 1})
-    assert pipeline.audit(config, tmp_path)["kind"] == "too_thin"
+    assert auditor.audit(config, tmp_path)["kind"] == "too_thin"
     pipeline.run(config, tmp_path)
     assert json.loads((tmp_path / "results.json").read_text())["method"] == "ula_plus"
 

@@ -5,9 +5,9 @@ import warnings
 import numpy as np
 from scipy.cluster.vq import kmeans2, vq
 
-from ula_jax.shortcuts.heads import Task, batches, fit, plain_recipe, scaling_of
+from ula_jax.shortcuts.heads import Scaling, Task, batches, fit, plain_recipe, scaling_of
 
-_PENALTY = 0.01
+_PENALTY, _LEAST_SPREAD = 0.01, 0.05
 _ROUNDS, _MOST_FITTED = 30, 50_000
 
 
@@ -16,7 +16,10 @@ def probe_logits(
 ) -> np.ndarray:
     """A linear probe's logits for all `features`. It learns from the first, which have `labels`."""
     taught = features[: len(labels)]
-    task = Task(taught, scaling_of(taught), labels, np.ones_like(labels))
+    centre, spread = scaling_of(taught)
+    # A network's units share one scale, so one that hardly moves is noise and is not magnified.
+    floor = _LEAST_SPREAD * np.median(taught.std(axis=0)) or scaling_of(taught, each=False).spread
+    task = Task(taught, Scaling(centre, np.maximum(spread, floor)), labels, np.ones_like(labels))
     recipe = plain_recipe(_PENALTY, len(labels), classes)
     kernel, bias = fit(task, [recipe], 1, batches(len(labels), rng))
     return features @ kernel[:, 0, 0] + bias[0, 0]

@@ -258,7 +258,7 @@ def test_further_arrays_are_columns_and_views_are_passed_over(tmp_path):
     plain = {"X": FEATURES, "y": [0, 0, 1, 1], "split": ["train", "val"] * 2}
     days = np.datetime64("2020-01-01", "ns") + np.arange(4) * np.timedelta64(1, "D")
     further = {"ward": list("abba"), "dose": [[0.5], [np.nan], [2], [3]], "day": days}
-    dataset = read(tmp_path, **plain, **further, view_early=FEATURES, view_last=FEATURES[:, :1])
+    dataset = read(tmp_path, **plain, **further, view_0=FEATURES, view_1=FEATURES[:, :1])
     ward, dose, day = dataset.catalog.about.properties
     assert (ward.name, ward.is_column, ward.values.tolist()) == ("ward", True, list("abba"))
     np.testing.assert_array_equal(dose.values, [0.5, 2, np.nan, 3])
