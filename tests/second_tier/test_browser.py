@@ -14,6 +14,7 @@ from tests.report import scenes
 from ula_jax.audit.cells import gather
 from ula_jax.models.resnet import resnet18
 from ula_jax.report.page import render_page
+from ula_jax.shortcuts.noise import Noise
 
 pytestmark = pytest.mark.second_tier
 
@@ -106,6 +107,12 @@ def test_names_stay_text(opened):
     assert page.locator("img").first.get_attribute("alt") == HOSTILE
 
 
+def doubting_a_few(examples, *_):
+    """The tiny backbone sees too little of the class to tell a wrong label."""
+    doubted = np.arange(len(examples.labels)) % 40 == 30
+    return Noise(0.025, np.float32(0.9) * doubted, examples.labels ^ doubted)
+
+
 @pytest.fixture(scope="module")
 def audited(tmp_path_factory):
     """The page of a run that has been asked everything, on data with copies and wrong labels."""
@@ -115,7 +122,6 @@ def audited(tmp_path_factory):
         root = photos.write_photos(home / folder, size, agreement, seed=size)
         (root / "wren").rename(root / name)
     for at in range(12):
-        (home / f"data/duck/lake{at}.png").rename(home / "data" / name / f"wrong{at}.png")
         (home / f"data/duck/copy{at}.png").write_bytes(
             (home / f"data/duck/lake{20 + at}.png").read_bytes()
         )
@@ -131,8 +137,10 @@ def audited(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ULA_CACHE_DIR", str(home / "cache"))
         patch.setattr("ula_jax.audit.questions.find_describer", lambda _: photos.ColourReader())
+        patch.setattr("ula_jax.shortcuts.fit_head._wrong_labels", doubting_a_few)
         assert photos.ula("audit", *given, *asked) == photos.ula("train", *given) == 0
         assert photos.ula("evaluate", home / "run", home / "field") == 0
+    assert photos.audit_of(home / "run")["suspect_labels"]["count"] >= 4
     return home / "run" / "report.html"
 
 
@@ -154,7 +162,7 @@ def test_a_whole_audit_fits_the_screen(browser, audited, width):
 def test_the_first_screen_has_the_answers(browser, audited):
     with browser.new_page(offline=True, viewport={"width": DESKTOP, "height": 900}) as page:
         page.goto(audited.as_uri())
-        for part in ("h1", ".exhibit img", ".answers p", ".answers pre"):
+        for part in ("h1", ".exhibit img", ".answers p", ".answers div + div"):
             assert page.locator(part).first.bounding_box()["y"] < 860
 
 
