@@ -25,10 +25,14 @@ Section = Any  # A check's figures and examples, as they stand in audit.json.
 
 
 class Flag(NamedTuple):
-    """A verdict that a check calls for. `reason` is a short code."""
+    """A verdict that a check calls for. `reason` is a short code.
+
+    One that `is_vague` gives way to another of its kind.
+    """
 
     kind: Kind
     reason: str
+    is_vague: bool = False
 
 
 class Judgement(NamedTuple):

@@ -10,6 +10,7 @@ from ula_jax.shortcuts.naming import Sample, one_against_the_rest
 from ula_jax.wording import printable
 
 _SETS_APART, _LEAST_SHIFT = 0.7, 0.15  # The second is of the chance that ours is the higher.
+_LEAST_TAIL = 0.2  # Of a class, beyond each end of the range that the others keep to.
 
 
 def setting_apart(
@@ -49,6 +50,9 @@ def difference(each: Property, inside: np.ndarray) -> tuple[dict[str, str], np.n
         has_more = filled[0] > filled[1]
         return {"relation": "filled" if has_more else "empty"}, is_known == has_more
     ours, theirs = (np.sort(values[side & is_known]) for side in (inside, ~inside))
+    low, high = np.quantile(theirs, [0.05, 0.95])
+    if min(np.mean(ours < low), np.mean(ours > high)) >= _LEAST_TAIL:
+        return {"relation": "varied"}, (values < low) | (values > high)
     above = sum(np.searchsorted(theirs, ours, side).mean() for side in ("left", "right"))
     if abs(shift := above / (2 * len(theirs)) - 0.5) < _LEAST_SHIFT:
         return {"relation": "spread"}, inside

@@ -34,8 +34,8 @@ def audited(case: Case, data: str | None, earlier: Mapping[str, Any] | None) -> 
 def verdict_of(results: Mapping[str, Result]) -> dict[str, str]:
     """The most urgent that any check calls for. Of equals, the first check's."""
     flags = {key: flag for key, result in results.items() if (flag := result.judgement.flag)}
-    key = min(flags, key=lambda key: get_args(Kind).index(flags[key].kind))
-    return flags[key]._asdict() | {"check": key}
+    key = min(flags, key=lambda key: (get_args(Kind).index(flags[key].kind), flags[key].is_vague))
+    return {"kind": flags[key].kind, "reason": flags[key].reason, "check": key}
 
 
 def _result(check: Check, case: Case, now: Mapping[str, str | None]) -> Result | None:

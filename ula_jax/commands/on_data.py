@@ -27,7 +27,8 @@ def train(config: ConfigDict, workdir: str | None, seeds: Sequence[int] | None =
         results = pipeline.run(config, folder)
         table = render_summary(results, hosts.on_first(RunFolder(folder).audit))
     if hosts.is_first():
-        print(f"\n{table}\nFiles: {place(folder)}")
+        advice = "" if seeds else f"\nOpen {place(folder) / 'report.html'} for what to do next."
+        print(f"\n{table}\nFiles: {place(folder)}{advice}")
 
 
 def sweep(

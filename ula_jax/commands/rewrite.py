@@ -69,8 +69,8 @@ def clean(run: Place, decisions: Place | None, out: Place) -> None:
     write_files({out: content}, "clean")
     print(
         f"Wrote {out}: {counted(len(kept), listing.noun)} in {counted(groups.max() + 1, 'group')}. "
-        f"{relabelled:,} were relabelled, {len(inputs.facts) - len(kept):,} dropped, and "
-        f"{np.sum(splits != listing.splits()):,} moved to the split of their group."
+        f"Relabelled: {relabelled:,}. Dropped: {len(inputs.facts) - len(kept):,}. "
+        f"Moved to the split of their group: {np.sum(splits != listing.splits()):,}."
     )
 
 

@@ -170,7 +170,8 @@ def render_verdict(audit: Mapping[str, Any], with_steps: bool = False) -> str:
     )
     rest = [detail for detail in verdict["details"] if detail not in findings + outcome]
     lines = [textwrap.fill(verdict["headline"], 100), *map(listed, findings)]
-    lines += [f"\n{textwrap.fill(' '.join(part), 100)}" for part in (rest, outcome) if part]
+    lines += [""] * bool(rest) + list(map(listed, rest))
+    lines += [f"\n{textwrap.fill(' '.join(outcome), 100)}"] * bool(outcome)
     for at, step in enumerate(audit["steps"] if with_steps else ()):
         lines += ["\nWhat to do next:"] * (not at) + [listed(step["text"])]
         lines += [f"    {step['command']}"] * bool(step["command"])  # On one line, to be pasted.

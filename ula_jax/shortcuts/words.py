@@ -69,8 +69,8 @@ def ranked(likeness: np.ndarray, contrast: Contrast) -> list[tuple[int, float]]:
         _NAMES_A_CLASS, _RUNAWAY * gaps[order[:2][-1]]
     ):
         order = order[1:]
-    # Two classes differ in everything, so even a phrase that fits neither will favour one.
-    if contrast.are_classes and len(fitting := contrast.pairs[0][0]):
+    # Two sides differ in many things, so even a phrase that fits neither will favour one.
+    if contrast.pairs and len(fitting := np.concatenate([first for first, _ in contrast.pairs])):
         order = order[np.quantile(likeness[fitting], 0.75, axis=0)[order] >= _IS_PRESENT]
     return [(int(at), float(gaps[at])) for at in order if gaps[at] > max(of_class[at], 0)]
 

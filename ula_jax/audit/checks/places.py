@@ -42,7 +42,9 @@ def judge(section: Section) -> Judgement:
     cues: list[dict[str, Any]] = [{"source": "background"}] * ("background" in telling)
     boxes = section["region"]["regions"] if section["region"] else ()
     cues += [{"source": "region", "region": box} for box in boxes]
-    return Judgement(Flag("giveaway", telling[0]) if telling else None, cues)
+    if not telling:
+        return Judgement(None, cues)
+    return Judgement(Flag("giveaway", telling[0], telling[0] == "background"), cues)
 
 
 def _reach(case: Case, examples: Examples, view: np.ndarray) -> tuple[dict[str, Any], np.ndarray]:
