@@ -116,6 +116,8 @@ def _find(
     if known.tags is not None:
         tagging = spread(views, known.tags, examples, rng, known.tags_are_guesses)
         cues = [shown := tagging.cue]
+    if wishes.ignores_background and not tagging and kind != "shortcut":
+        cues = []  # The user vouches for the background, and not for what may be a rare kind.
     if not (cues or wishes.ignores_background):
         cues = [shown] * (wishes.correct not in ("auto", "never", 0))
     cues = [cue._replace(is_background=is_the_background(cue, features, examples)) for cue in cues]
