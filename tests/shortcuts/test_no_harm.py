@@ -7,7 +7,8 @@ import ula_jax
 from experiments.ordinary import tabular
 from experiments.scoring import measured
 from tests.planted import planted
-from ula_jax.shortcuts.finder import Wishes
+from ula_jax.shortcuts.features import Features
+from ula_jax.shortcuts.finder import Wishes, find
 
 _SEED = 1000
 _HARD = [
@@ -53,3 +54,12 @@ def test_the_bound_can_fail():
     case = tabular.DESIGNED_ON["five grades"](np.random.default_rng(_SEED))
     row = measured(case, _SEED, wishes=Wishes("always"))
     assert row["ours"]["balanced"] < row["erm"]["balanced"] - 0.02
+
+
+@pytest.mark.parametrize(("kind", "corrected"), [("shortcut", 1), ("too_thin", 0)])
+def test_ignoring_the_background_vouches_for_no_other_cue(monkeypatch, kind, corrected):
+    monkeypatch.setattr("ula_jax.shortcuts.finder._verdict", lambda *_: (kind, "some reason"))
+    rows, labels = planted()[:2]
+    features = Features([rows], [rows, np.roll(rows, 1, axis=0)])
+    finding = find(features, labels.astype(np.int32), 2, wishes=Wishes(ignores_background=True))
+    assert len(finding.cues) == corrected
