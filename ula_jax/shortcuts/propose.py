@@ -75,7 +75,7 @@ def propose(views: Sequence[View], examples: Examples) -> Iterator[Proposal]:
         if rules.reads_blind and 2 < classes <= view.points.shape[1] // 2:
             yield _proposal(view, blind_reader(classes, loudest), examples)
     if rules.reads_blind and classes == 2 and examples.sizes.min() >= LEAST_MEMBERS:
-        yield _proposal(views[-2], bump_reader, examples)
+        yield _proposal(views[-2:][0], bump_reader, examples)
 
 
 def plain_proposal(view: View, examples: Examples) -> Proposal:
