@@ -162,7 +162,12 @@ def test_every_layout_trains_the_same_models(layouts):
                 found, expected = (support.results(folder)[part] for folder in (ours, alone))
                 for name in ("groups", "criterion", "rule", "bias_labels"):
                     assert found.pop(name, None) == expected.pop(name, None)
-                assert found == pytest.approx(expected)
+                for name in found.keys() & {"score", "accuracy", "worst_group_accuracy"}:
+                    assert found[name] == pytest.approx(expected[name])
+                # Rounding may swap two scores in a ranking, or move one into another bin.
+                (found, shape), (expected, wanted) = map(jax.tree.flatten, (found, expected))
+                assert shape == wanted
+                assert found == pytest.approx(expected, abs=5e-3), (layout, run)
 
     first, second = printed["hosts"]
     assert "finetune epoch 1/" in first
