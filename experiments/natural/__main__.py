@@ -44,7 +44,9 @@ def measure(job: Job) -> Row:
     return row
 
 
-def jobs(parts: list[str], seeds: list[int], agreements: list[float]) -> Iterator[Job]:
+def jobs(
+    parts: list[str], seeds: list[int], agreements: list[float], wrongs: list[float]
+) -> Iterator[Job]:
     for part in parts:
         if part == "planted":
             yield from (
@@ -54,7 +56,7 @@ def jobs(parts: list[str], seeds: list[int], agreements: list[float]) -> Iterato
         names, usual = (
             (AS_PUBLISHED, None) if part == "published" else (DESIGNED_ON | UNSEEN, USUAL)
         )
-        ways = [("images", usual, wrong) for wrong in (0.0, 0.05, 0.1)]
+        ways = [("images", usual, wrong) for wrong in (0.0, *wrongs)]
         ways += [("embeddings", usual, 0.0)]
         ways += [("images", agreement, 0.0) for agreement in agreements if usual]
         for name in sorted(names, key=lambda name: PAIRINGS[name].pool):
@@ -69,10 +71,11 @@ def main() -> None:
     parser.add_argument("--parts", nargs="*", choices=parts, default=parts)
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
     parser.add_argument("--agreements", nargs="*", type=float, default=[0.98], help="besides 0.95")
+    parser.add_argument("--wrong", nargs="*", type=float, default=[0.05, 0.1], help="besides 0")
     parser.add_argument("--workdir", type=Path, default=Path("runs/natural"))
     parser.add_argument("--out", type=Path, default=RESULTS / "natural.jsonl")
     given = parser.parse_args()
-    wanted = jobs(given.parts, given.seeds, given.agreements)
+    wanted = jobs(given.parts, given.seeds, given.agreements, given.wrong)
     complete(wanted, measure, given.out, given.workdir)
     given.out.with_suffix(".md").write_text(text := tables(recorded_rows(given.out)))
     print(text)
