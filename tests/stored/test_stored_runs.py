@@ -91,8 +91,9 @@ def test_an_audit_reports_and_is_trained_on(expected):
     assert main(["report", "audit"]) == 0
     assert main([*expected["runs"]["photographs"]["command"], "--workdir=audit"]) == 0
     assert Path("audit/earlier_release/evidence.json").read_bytes() == before
-    ours, theirs = support.results(Path("audit")), support.results(Path("runs/photographs"))
-    assert ours["test"]["accuracy"] > theirs["test"]["accuracy"] - 0.05
+    assert main([*expected["runs"]["photographs"]["command"], "--workdir=fresh"]) == 0
+    ours, fresh = (support.results(Path(run))["test"] for run in ("audit", "fresh"))
+    assert ours["groups"] == fresh["groups"]
 
 
 def test_a_finished_run_takes_an_audit_and_keeps_its_model(expected):
