@@ -1,5 +1,6 @@
 """What the benchmarks of the finder share: one run on one draw, and a list of runs that resumes."""
 
+import argparse
 import json
 import time
 from collections.abc import Callable, Iterable
@@ -10,7 +11,7 @@ import filelock
 import numpy as np
 from scipy.special import softmax
 
-from experiments.common import machine, percent_and_spread
+from experiments.common import RESULTS, machine, percent_and_spread
 from experiments.natural.sets import spoilt
 from experiments.ordinary.case import Case
 from ula_jax.config.identity import short_hash
@@ -30,8 +31,9 @@ Job = TypeVar("Job", bound=NamedTuple)
 
 def scores(head: Head, case: Case) -> dict[str, float]:
     """On the test rows: the worst group, and all groups counting equally."""
-    inputs = case.features.take(case.test).for_head(len(head.kernel))
-    hits = (inputs @ head.kernel + head.bias).argmax(axis=1) == case.labels[case.test]
+    hits = (
+        case.features.take(case.test).logits(head.params).argmax(axis=1) == case.labels[case.test]
+    )
     groups = np.unique(case.groups[case.test], return_inverse=True)[1]
     each = np.bincount(groups, hits) / np.bincount(groups)
     return {"worst": round(float(each.min()), 4), "balanced": round(float(each.mean()), 4)}
@@ -72,7 +74,7 @@ def measured(
 def _calibration_error(found: Finding, labels: np.ndarray, case: Case) -> float:
     """On the test rows, weighted to the mix of classes that the probabilities are stated for."""
     (scale, shifts), head = calibration_for(found.head.logits, labels, found.weights), found.head
-    logits = case.features.take(case.test).for_head(len(head.kernel)) @ head.kernel + head.bias
+    logits = case.features.take(case.test).logits(head.params)
     true = case.labels[case.test]
     mix = np.bincount(labels, minlength=len(shifts))[true] / np.bincount(true)[true]
     chances = softmax(scale * logits + shifts, axis=1)
@@ -89,6 +91,25 @@ def with_true_groups(case: Case, seed: int) -> dict[str, float]:
 
 def recorded_rows(out: Path) -> list[Row]:
     return list(map(json.loads, out.read_text().splitlines())) if out.exists() else []
+
+
+def parser_for(
+    description: str, results: str, work: str, seeds: Iterable[int] = range(5)
+) -> argparse.ArgumentParser:
+    """With the options that every benchmark has."""
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--seeds", nargs="+", type=int, default=list(seeds))
+    parser.add_argument("--workdir", type=Path, default=Path("runs", work))
+    parser.add_argument("--out", type=Path, default=RESULTS / f"{results}.jsonl")
+    return parser
+
+
+def write_tables(out: Path, tables: Callable[[list[Row]], str]) -> None:
+    """Of all the rows in `out`: beside it, and to the terminal."""
+    out.with_suffix(".md").write_text(text := tables(recorded_rows(out)))
+    print(text)
 
 
 def complete(jobs: Iterable[Job], measure: Callable[[Job], Row], out: Path, work: Path) -> None:

@@ -173,7 +173,7 @@ def assessed(models: Sequence[Model], inputs: Any, keeps: bool = False) -> Asses
     for block in np.array_split(np.arange(len(rows)), 1 + len(rows) // _ROWS_AT_ONCE):
         taken = rows.take(block) if isinstance(rows, LazyImages) else rows[block]
         features = features_of(*backbone, [Streamed(taken, _READERS)], first.framing, keeps=keeps)
-        parts.append([features.for_head(len(h["kernel"])) @ h["kernel"] + h["bias"] for h in heads])
+        parts.append([features.logits(head) for head in heads])
         marks += [first.familiar.distances(features.last) > 1] if first.familiar else []
     shared = iter(np.concatenate(parts, axis=1))
     logits = [next(shared) if each in sharing else each.logits(inputs) for each in models]

@@ -6,19 +6,16 @@ It continues if stopped, and the same command in a second terminal shares the wo
 writing the tables, from all the runs that the results have.
 """
 
-import argparse
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from experiments import shortcut_sets
-from experiments.common import RESULTS
 from experiments.natural.features import planted
 from experiments.natural.sets import AS_PUBLISHED, DESIGNED_ON, PAIRINGS, UNSEEN
 from experiments.natural.tables import USUAL, tables
 from experiments.ordinary.case import Case, as_embeddings
 from experiments.ordinary.images import paired
-from experiments.scoring import Row, complete, measured, recorded_rows, with_true_groups
+from experiments.scoring import Row, complete, measured, parser_for, with_true_groups, write_tables
 
 
 class Job(NamedTuple):
@@ -64,21 +61,15 @@ def jobs(
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = parser_for(__doc__, "natural", "natural")
     parts = ["published", "pairings", "planted"]
     parser.add_argument("--parts", nargs="*", choices=parts, default=parts)
-    parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
     parser.add_argument("--agreements", nargs="*", type=float, default=[0.98], help="besides 0.95")
     parser.add_argument("--wrong", nargs="*", type=float, default=[0.05, 0.1], help="besides 0")
-    parser.add_argument("--workdir", type=Path, default=Path("runs/natural"))
-    parser.add_argument("--out", type=Path, default=RESULTS / "natural.jsonl")
     given = parser.parse_args()
     wanted = jobs(given.parts, given.seeds, given.agreements, given.wrong)
     complete(wanted, measure, given.out, given.workdir)
-    given.out.with_suffix(".md").write_text(text := tables(recorded_rows(given.out)))
-    print(text)
+    write_tables(given.out, tables)
 
 
 if __name__ == "__main__":

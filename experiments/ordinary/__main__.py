@@ -6,18 +6,15 @@ It continues if stopped, and the same command in a second terminal shares the wo
 writing the tables, from all the runs that the results have.
 """
 
-import argparse
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from experiments.common import RESULTS
 from experiments.ordinary import images, tabular
 from experiments.ordinary.case import Case, as_embeddings
 from experiments.ordinary.tables import tables
-from experiments.scoring import complete, measured, recorded_rows
+from experiments.scoring import complete, measured, parser_for, write_tables
 
 PARTS = {
     "designed_on": (tabular.DESIGNED_ON, images.DESIGNED_ON, images.NEVER_FAILING),
@@ -51,18 +48,12 @@ def jobs(parts: list[str], seeds: list[int]) -> Iterator[Job]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = parser_for(__doc__, "ordinary", "ordinary")
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
-    parser.add_argument("--workdir", type=Path, default=Path("runs/ordinary"))
-    parser.add_argument("--out", type=Path, default=RESULTS / "ordinary.jsonl")
     given = parser.parse_args()
     wanted = jobs(given.parts, given.seeds)
     complete(wanted, lambda job: measured(case_of(job), job.seed), given.out, given.workdir)
-    given.out.with_suffix(".md").write_text(text := tables(recorded_rows(given.out)))
-    print(text)
+    write_tables(given.out, tables)
 
 
 if __name__ == "__main__":

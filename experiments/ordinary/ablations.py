@@ -6,18 +6,25 @@ Each variant changes one rule, and runs on the panels that the rule can bear on.
 stopped, and the same command in a second terminal shares the work.
 """
 
-import argparse
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from experiments.common import RESULTS, markdown_table
+from experiments.common import markdown_table
 from experiments.natural.features import planted
 from experiments.ordinary import images, tabular
 from experiments.ordinary.case import as_embeddings
-from experiments.scoring import Row, complete, grouped, measured, points, recorded_rows, where
+from experiments.scoring import (
+    Row,
+    complete,
+    grouped,
+    measured,
+    parser_for,
+    points,
+    where,
+    write_tables,
+)
 from experiments.shortcut_sets import FIRST_DEVELOPMENT_SEED
 from ula_jax.shortcuts.rules import RULES
 
@@ -134,17 +141,11 @@ def tables(rows: Sequence[Row]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = parser_for(__doc__, "rules", "ablations", [FIRST_DEVELOPMENT_SEED])
     parser.add_argument("--only", nargs="*", choices=VARIANTS, default=list(VARIANTS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[FIRST_DEVELOPMENT_SEED])
-    parser.add_argument("--workdir", type=Path, default=Path("runs/ablations"))
-    parser.add_argument("--out", type=Path, default=RESULTS / "rules.jsonl")
     given = parser.parse_args()
     complete(jobs(["", *given.only], given.seeds), measure, given.out, given.workdir)
-    given.out.with_suffix(".md").write_text(text := tables(recorded_rows(given.out)))
-    print(text)
+    write_tables(given.out, tables)
 
 
 if __name__ == "__main__":

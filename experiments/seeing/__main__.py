@@ -5,13 +5,11 @@
 It continues if stopped, and ends by writing the tables.
 """
 
-import argparse
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from experiments.common import RESULTS, markdown_table, percent_and_spread
-from experiments.scoring import Row, complete, grouped, recorded_rows, where
+from experiments.common import markdown_table, percent_and_spread
+from experiments.scoring import Row, complete, grouped, parser_for, where, write_tables
 from experiments.seeing import on_features, on_pixels
 
 
@@ -87,13 +85,8 @@ def tables(rows: Sequence[Row]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = parser_for(__doc__, "seeing", "seeing")
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
-    parser.add_argument("--workdir", type=Path, default=Path("runs/seeing"))
-    parser.add_argument("--out", type=Path, default=RESULTS / "seeing.jsonl")
     given = parser.parse_args()
     jobs = (
         Job(name, each, seed + draw * len(given.seeds))
@@ -107,8 +100,7 @@ def main() -> None:
         return {"figures": PARTS[job.part].measure(job.set, job.seed)}
 
     complete(jobs, measure, given.out, given.workdir)
-    given.out.with_suffix(".md").write_text(text := tables(recorded_rows(given.out)))
-    print(text)
+    write_tables(given.out, tables)
 
 
 if __name__ == "__main__":

@@ -37,8 +37,7 @@ class Seen(NamedTuple):
     def elsewhere(self, pool: Pool, features: Features, finding: Finding) -> Self:
         """Embeddings may lack the view that the cue is read from."""
         erm, ours = (
-            (features.for_head(len(head.kernel)) @ head.kernel + head.bias).argmax(axis=1)
-            for head in (finding.plain, finding.head)
+            features.logits(head.params).argmax(axis=1) for head in (finding.plain, finding.head)
         )
         is_readable = finding.cues and features.further().keys() == self.features.further().keys()
         cue = finding.cues[0].read(features) if is_readable else None

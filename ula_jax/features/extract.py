@@ -56,7 +56,7 @@ def class_logits(
         return np.asarray(outputs(network, params, inputs, batch_size, stats, framing))
     features = features_of(network.backbone, weights.part("backbone"), [inputs], framing)
     head = jax.device_get(weights.params["head"])
-    return features.for_head(len(head["kernel"])) @ head["kernel"] + head["bias"]
+    return features.logits(head)
 
 
 def features_of(

@@ -31,6 +31,10 @@ class Features(NamedTuple):
         """What a head with `width` inputs reads: the output, alone or followed by the parts."""
         return self.last if width == self.last.shape[1] else np.hstack([self.last, *self.parts])
 
+    def logits(self, head: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Those of a linear head, from its parameters."""
+        return self.for_head(len(head["kernel"])) @ head["kernel"] + head["bias"]
+
     def view(self, number: int) -> np.ndarray:
         """The layers are numbered from 0, and the parts go on from there."""
         return [*self.layers, *self.parts][number]
