@@ -23,7 +23,7 @@ from ula_jax.data.sources import load_dataset
 from ula_jax.features.extract import features_of
 from ula_jax.methods.classifier import classifier_stage
 from ula_jax.methods.method import Inputs
-from ula_jax.methods.ula import proxy_logits
+from ula_jax.methods.ula import fitted_probe
 from ula_jax.models import ResNet
 from ula_jax.models.forward import Weights
 from ula_jax.models.normalization import batch_norm
@@ -122,7 +122,7 @@ def proxy_of(network, weights, fields, views=NO_AUGMENTATION):
 
     finetune = FinetuneSettings(batch_size=5, augment=views)
     settings = changed(dataclasses.replace(settings_from({}), finetune=finetune), fields)
-    logits, _ = proxy_logits(Inputs(settings, DATA, network, weights, train, layers, None))
+    logits = fitted_probe(Inputs(settings, DATA, network, weights, train, layers, None)).train
     return logits, heads[0]
 
 

@@ -38,7 +38,7 @@ class Rule(NamedTuple):
 
 
 def _cells(inputs: Inputs) -> Columns:
-    return np.asarray(inputs.once(ula.proxy_logits)[1]).argmax(axis=1), inputs.data.num_classes
+    return np.asarray(inputs.once(ula.fitted_probe).validation).argmax(axis=1), inputs.data.num_classes
 
 
 def _early_cells(inputs: Inputs) -> Columns:

@@ -16,7 +16,7 @@ from ula_jax.config import settings_from
 from ula_jax.data.types import Examples
 from ula_jax.groups import group_accuracy, soft_confusion
 from ula_jax.methods.method import Inputs
-from ula_jax.methods.ula import proxy_logits
+from ula_jax.methods.ula import fitted_probe
 from ula_jax.runs.folder import RunFolder
 from ula_jax.runs.inputs import inputs_for
 from ula_jax.runs.reuse import Shared
@@ -125,4 +125,5 @@ def _probe_logits(run: Run, inputs: Inputs, name: str, data: ResidentData) -> li
         inputs_for(dataclasses.replace(run, data=data, shared=None), inputs.pretrained, None),
         run=lambda stage: inputs.run(dataclasses.replace(stage, name=f"{name}_probe")),
     )
-    return [np.asarray(each) for each in proxy_logits(own)]
+    probe = fitted_probe(own)
+    return [np.asarray(probe.train), np.asarray(probe.validation)]

@@ -166,6 +166,7 @@ class ProbeSettings:
     learning_rate: Positive = 1e-4
     augment: bool = True
     adapt_statistics: bool = False
+    each_view: bool = False
 
 
 @dataclass(frozen=True)

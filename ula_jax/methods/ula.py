@@ -2,6 +2,7 @@
 
 import dataclasses
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ import numpy as np
 
 from ula_jax.config.parsing import changed
 from ula_jax.config.settings import NO_AUGMENTATION, Settings
+from ula_jax.errors import UserError
 from ula_jax.features.extract import features_of
 from ula_jax.groups import soft_confusion
 from ula_jax.losses import log_conditional
@@ -17,28 +19,70 @@ from ula_jax.methods.classifier import (
     adjusted_finetuning,
     classifier_stage,
     head_inputs,
+    on_trunk,
+    varied,
 )
 from ula_jax.methods.method import PROBE, Inputs, Method, Proxy
 from ula_jax.models import Classifier
 from ula_jax.models.forward import Weights
 from ula_jax.training.inference import outputs
 from ula_jax.training.mesh import replicate
-from ula_jax.training.stage import Stage
+from ula_jax.training.stage import Metrics, Stage
 from ula_jax.training.statistics import with_statistics_of
+from ula_jax.training.supervised import FrozenBackbone, SupervisedBatch, SupervisedState, Variation
+
+_MEMORY = 0.999  # Of the counts, from one step to the next.
+
+
+class AskingEachView(Variation):
+    """The proxy guesses from the very view that the network gets, which may have lost the cue.
+
+    The state's `extra` is a moving sum of Eq. 5 over those views.
+    """
+
+    proxy: FrozenBackbone
+    tau: float
+
+    def step(
+        self, state: SupervisedState, batch: SupervisedBatch, key: jax.Array
+    ) -> tuple[SupervisedState, Metrics]:
+        logits = self.proxy(self.plain.views_of(batch.inputs, key))
+        joint = soft_confusion(logits, batch.labels, logits.shape[1], self.tau)
+        joint += _MEMORY * state.extra
+        return self.plain.replace(log_prior=log_conditional(joint)).step(
+            state._replace(extra=joint), batch._replace(offset_index=logits.argmax(axis=1)), key
+        )
+
+
+class Probe(NamedTuple):
+    """The proxy's weights, with its backbone's, and its logits for the central views."""
+
+    weights: Weights
+    train: jax.Array
+    validation: jax.Array
 
 
 def final_stage(inputs: Inputs) -> Stage:
     """Counts the proxy's guesses (Eq. 5), and has fine-tuning adjust for them (Eq. 6)."""
-    data, proxy = inputs.data, inputs.proxy
+    data, proxy, recipe = inputs.data, inputs.proxy, inputs.settings.finetune
     assert proxy is not None
     train, validation = replicate(np.split(proxy.logits, [len(data.train.labels)]))
-    joint = soft_confusion(train, data.train.labels, data.num_classes, inputs.settings.finetune.tau)
+    joint = soft_confusion(train, data.train.labels, data.num_classes, recipe.tau)
     adjustment = Adjustment(train.argmax(axis=1), validation.argmax(axis=1), log_conditional(joint))
-    return adjusted_finetuning(inputs, adjustment)
+    stage = adjusted_finetuning(inputs, adjustment)
+    if not (inputs.settings.probe.each_view and recipe.augment.changes_images):
+        return stage
+    network = Classifier(on_trunk(inputs, recipe).backbone, data.num_classes)
+    asked = FrozenBackbone(network, inputs.once(fitted_probe).weights)
+    return varied(
+        stage,
+        lambda plain: AskingEachView(plain, asked, recipe.tau),
+        extra=lambda: jnp.zeros(joint.shape),
+    )
 
 
-def proxy_logits(inputs: Inputs) -> tuple[jax.Array, jax.Array]:
-    """Fits the probe on the frozen backbone. Returns its training and validation logits."""
+def fitted_probe(inputs: Inputs) -> Probe:
+    """Fits a linear head on the frozen backbone."""
     settings = inputs.settings
     if settings.probe.adapt_statistics and inputs.pretrained.stats:
         inputs = _with_adapted_statistics(inputs)
@@ -56,13 +100,14 @@ def proxy_logits(inputs: Inputs) -> tuple[jax.Array, jax.Array]:
         recipe = dataclasses.replace(recipe, augment=NO_AUGMENTATION)
     stage = classifier_stage("probe", data, recipe, settings.seed, backbone=None, frozen=frozen)
     head = Weights(inputs.run(stage).params)
-    params, stats = head.with_part("backbone", frozen.weights) if frozen else head
+    whole = head.with_part("backbone", inputs.pretrained)
+    params, stats = whole if frozen else head
     proxy = Classifier(frozen.network if frozen else None, data.num_classes)
     train, validation = (
         jnp.asarray(outputs(proxy, params, split.inputs, recipe.batch_size, stats, data.framing))
         for split in (data.train, data.validation)
     )
-    return train, validation
+    return Probe(whole, train, validation)
 
 
 def _with_adapted_statistics(inputs: Inputs) -> Inputs:
@@ -76,7 +121,17 @@ def _with_adapted_statistics(inputs: Inputs) -> Inputs:
 
 
 def proxy(inputs: Inputs) -> Proxy:
-    return Proxy(np.concatenate(inputs.once(proxy_logits)), PROBE)
+    probe = inputs.once(fitted_probe)
+    return Proxy(np.concatenate([probe.train, probe.validation]), PROBE)
+
+
+def _check(settings: Settings) -> None:
+    probe = settings.probe
+    if probe.each_view and probe.adapt_statistics and settings.finetune.caches_trunk:
+        raise UserError(
+            "With probe.each_view and probe.adapt_statistics, the proxy cannot use the cached "
+            "trunk. Turn one of them off, or set finetune.cached_views=0."
+        )
 
 
 def adjustment_space(settings: Settings) -> dict[str, str]:
@@ -104,4 +159,5 @@ METHOD = Method(
     rule="cells",
     space=space,
     reads=("finetune.eta", "finetune.tau", "probe."),
+    check=_check,
 )

@@ -105,11 +105,13 @@ class AdjustedCrossEntropy(struct.PyTreeNode):
 
     def inputs(self, stored: jax.Array, key: jax.Array) -> jax.Array:
         """What `network` gets of a batch."""
-        if self.views.changes_images:
-            views = augment(key, stored, self.views, 1, self.framing, bicubic=False)
-        else:
-            views = central_view(stored, self.framing)
+        views = self.views_of(stored, key)
         return self.frozen(views) if self.frozen else views
+
+    def views_of(self, stored: jax.Array, key: jax.Array) -> jax.Array:
+        if self.views.changes_images:
+            return augment(key, stored, self.views, 1, self.framing, bicubic=False)
+        return central_view(stored, self.framing)
 
     def forward(
         self, network: nn.Module, weights: Weights, inputs: jax.Array, key: jax.Array
