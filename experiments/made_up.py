@@ -50,7 +50,9 @@ def _write_images(
         pictures.append(content.getvalue())
     folder.mkdir(parents=True)
     for row, (split, picture) in enumerate(zip(np.repeat(range(3), sizes), cycle(pictures))):
-        (folder / f"{row:06}.jpg").write_bytes(picture)
+        # A comment with its number keeps a cache from taking the file for a copy.
+        comment = b"\xff\xfe\x00\x08" + b"%06d" % row
+        (folder / f"{row:06}.jpg").write_bytes(picture[:2] + comment + picture[2:])
         yield f"{row:06}.jpg", int(split), row % 2, row // 2 % 2
 
 

@@ -38,7 +38,8 @@ class Rule(NamedTuple):
 
 
 def _cells(inputs: Inputs) -> Columns:
-    return np.asarray(inputs.once(ula.fitted_probe).validation).argmax(axis=1), inputs.data.num_classes
+    logits = inputs.once(ula.fitted_probe).validation
+    return np.asarray(logits).argmax(axis=1), inputs.data.num_classes
 
 
 def _early_cells(inputs: Inputs) -> Columns:

@@ -33,6 +33,7 @@ _PRETRAINED = ("cmnist", "ccifar10", "smpi3d", "celeba", "smnist")
 MAKERS: dict[str, tuple[Callable[[Bench], str], Sequence[str]]] = {
     "defaults": (defaults.defaults, defaults.SETS),
     "benchmark": (benchmarks.benchmark, benchmarks.SETS),
+    "from_scratch": (benchmarks.from_scratch, ("ccifar10",)),
     "ceiling": (benchmarks.ceiling, ("ccifar10",)),
     "attributes": (benchmarks.attributes, ("celeba",)),
     "warped": (benchmarks.warped, ("cmnist",)),
@@ -62,7 +63,7 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--data", type=str.lower, help="the data set, if there is a choice")
     parser.add_argument(
         "--scale",
-        choices=("small", "dinov2", "tuned", "long", "paper"),
+        choices=("small", "dinov2", "tuned", "long", "short", "narrow", "paper"),
         default="small",
         help="the variant of the config (default: small, for two CPU cores)",
     )

@@ -13,7 +13,7 @@ from ula_jax.selection import main_rule
 
 Fields = Mapping[str, Any]
 _METHODS = ("ula_plus", "ula", "xrm", "jtt", "erm", "sla", "group_dro", "dfr")
-_TRIALS = {"small": 16, "dinov2": 16, "tuned": 0, "long": 0, "paper": 64}
+_TRIALS = {"small": 16, "dinov2": 16, "paper": 64}
 _WATERBIRDS_TRIALS = 128  # The paper searches twice as long there.
 _AS_SHIPPED: Fields = {}
 _DRAWN = {"data.validation_from": "train"}
@@ -57,6 +57,30 @@ def benchmark(bench: Bench) -> str:
         dict.fromkeys(bench.methods or _METHODS, _AS_SHIPPED),
         _COLUMNS[bench.data],
     )
+
+
+def from_scratch(bench: Bench) -> str:
+    """The paper's central claim: pretraining on the biased images gives the proxy and the start."""
+    kept = settings_from(bench.load(bench.config, {})).pretrain.kept_epochs
+    rows: dict[str, Fields] = {
+        title(method): {"method": method}
+        for method in bench.methods or ("ula", "erm", "sla", "ula_plus", "lff")
+    }
+    for epoch in (each for each in kept[:-1] if kept[-1] / each in (2, 4, 8) and "uLA" in rows):
+        rows[f"uLA, from epoch {epoch} of {kept[-1]}"] = {
+            "method": "ula",
+            "pretrain.checkpoint": epoch,
+        }
+    keys = [(name, seed) for seed in bench.seeds for name in rows]
+    jobs = [bench.run_job({**rows[name], "seed": seed}) for name, seed in keys]
+    runs = dict(zip(keys, bench.measure("from_scratch", jobs), strict=True))
+
+    def row(name: str) -> list[str]:
+        method, own = rows[name]["method"], [runs[name, seed] for seed in bench.seeds]
+        rule = main_rule(settings_from(bench.load(bench.config, {"method": method}))) or "own"
+        return [name, bias_labels(method, rule), *(cell(own, rule, f) for f in ("balanced", "iid"))]
+
+    return markdown_table(["method", "bias labels", "group-balanced", "i.i.d."], map(row, rows))
 
 
 def ceiling(bench: Bench) -> str:
@@ -127,7 +151,9 @@ def _winners(
     bench: Bench, methods: Mapping[str, Fields], columns: Sequence[Column]
 ) -> dict[tuple[str, int], Fields]:
     """What each method's search chose, by its own rule. Some methods have nothing to search."""
-    usual = _WATERBIRDS_TRIALS if bench.config == "waterbirds:paper" else _TRIALS[bench.scale]
+    usual = (
+        _WATERBIRDS_TRIALS if bench.config == "waterbirds:paper" else _TRIALS.get(bench.scale, 0)
+    )
     trials = usual if bench.trials is None else bench.trials
     winners: dict[tuple[str, int], Fields] = {
         (m, at): {} for m in methods for at in range(len(columns))

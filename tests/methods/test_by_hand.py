@@ -18,12 +18,14 @@ from ula_jax.methods import dfa, lc, masktune
 from ula_jax.methods.biased import Memory, relative_difficulty, unvisited_losses
 from ula_jax.methods.group_dro import GroupDro
 from ula_jax.methods.lff import LfF
+from ula_jax.methods.ula import AskingEachView
 from ula_jax.models import Classifier, Linear, ResNet, Twin
 from ula_jax.models.backbones import Identity
 from ula_jax.models.forward import Weights, variables
 from ula_jax.models.resnet import LAST_MAPS
 from ula_jax.training.supervised import (
     AdjustedCrossEntropy,
+    FrozenBackbone,
     SGDState,
     SupervisedBatch,
     SupervisedState,
@@ -67,6 +69,16 @@ def step(objective, state, batch):
 
 def batch_of(labels, tags):
     return TaggedBatch(jnp.eye(len(labels)), jnp.array(labels), jnp.array(tags))
+
+
+def test_ula_adjusts_for_the_guess_at_each_view_by_the_counts_so_far():
+    proxy = FrozenBackbone(Classifier(None, 2), Weights(believing([0.9, 0.6, 0.2]).params))
+    before = believing([0.5] * 3, extra=jnp.array([[2, 1], [0, 0]]) / 3 / 0.999)
+    central_guesses = jnp.array([1, 1, 0])
+    batch = SupervisedBatch(jnp.eye(3), jnp.array([0, 1, 1]), central_guesses)
+    after, _ = step(AskingEachView(sgd().replace(eta=1.0), proxy, 1e-3), before, batch)
+    assert_allclose(3 * after.extra, [[3, 1], [1, 1]], atol=1e-5)
+    assert_allclose(3 * gradient(before, after), [0.75 - 1, 0.75, 0.5], atol=1e-5)
 
 
 @pytest.mark.parametrize(

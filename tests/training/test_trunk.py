@@ -17,6 +17,7 @@ from ula_jax.data.images import LazyImages, cacheable
 from ula_jax.data.types import AS_STORED
 from ula_jax.errors import UserError
 from ula_jax.features.trunk import Trunk
+from ula_jax.groups import soft_confusion
 from ula_jax.methods import METHODS
 from ula_jax.models import MLP, DINOv2, ResNet
 from ula_jax.models.cut import cut
@@ -133,6 +134,17 @@ def test_the_cache_changes_only_the_rounding(run, tmp_path):
     assert set(cached["sgd"]["velocity"]["backbone"]) == {"layer_2"}
 
 
+def test_the_proxy_that_sees_each_cached_view_is_the_fitted_probe(run, dataset, tmp_path):
+    train = dataset.training.train
+    fields = {"probe.each_view": True, "finetune.cached_views": 1, "finetune.tau": 0.5}
+    run("asked", fields | {"finetune.epochs": 1, "finetune.batch_size": len(train)})
+    expected = soft_confusion(
+        support.proxy_logits(tmp_path / "asked", train), train.labels, 10, 0.5
+    )
+    counted = support.saved_state(tmp_path / "asked", "finetune", 1)["extra"]
+    assert_allclose(counted, expected, atol=expected.std() / 20)
+
+
 _QUICK = ("ula",)
 
 
@@ -170,6 +182,7 @@ def test_every_method_trains_the_tail_alone_and_continues(
         ({"finetune.trained_blocks": 4}, "the backbone has only 3"),
         ({"finetune.start": "auto", "method": "erm"}, "trained_blocks would keep a random"),
         ({"finetune.start": "scratch"}, "does not go with finetune.trained_blocks"),
+        ({"probe.each_view": True, "probe.adapt_statistics": True}, "cannot use the cached trunk"),
     ],
 )
 def test_a_tail_that_cannot_train_is_refused(run, fields, message):
