@@ -14,11 +14,11 @@ docs/results.md says what has been run, and docs/reproduce.md where the data goe
 
 from ml_collections import ConfigDict
 
-from ula_jax.config import as_head_alone, as_plus, check_variant, default_config
+from ula_jax.config import as_head_alone, as_last_blocks, as_plus, check_variant, default_config
 
 
 def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
-    check_variant("celeba", variant, "small", "paper", "plus")
+    check_variant("celeba", variant, "small", "head", "paper", "plus")
     config = default_config()
     config.method = method
     config.data.update(name="celeba", validation_size=19_867)
@@ -31,11 +31,16 @@ def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
     config.probe.epochs = 50
     config.finetune.augment.update(min_crop_area=0.7, min_aspect=1.0, flip_probability=0.5)
     config.selection.criterion = "worst"
-    if variant == "small":
+    if variant in ("small", "head"):
         config.data.update(train_size=40_000, validation_size=5000, image_size=128)
-        config.model.update(backbone="resnet18", weights="timm/resnet18.a1_in1k")
-        as_head_alone(config, method, 3e-3)
-        config.finetune.batch_size = 256
-        # A head on the probe's own features fails all of one cell, so the worst cell says nothing.
+        weights = "timm/resnet18.tv_in1k" if variant == "small" else "timm/resnet18.a1_in1k"
+        config.model.update(backbone="resnet18", weights=weights)
+        if variant == "small" and method not in ("ula_plus", "xrm", "dfr"):
+            as_last_blocks(config, blocks=2, epochs=1, rate=1e-2)
+            config.probe.update(steps=25, learning_rate=2e-3)
+        else:
+            as_head_alone(config, method, 3e-3)
+            config.finetune.batch_size = 256
+        # The proxy's errors are the hardest faces, so the worst cell says little.
         config.selection.criterion = "balanced"
     return as_plus(config) if variant == "plus" else config

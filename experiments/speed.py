@@ -4,12 +4,13 @@ The contenders take turns, so that a busy spell slows them alike. Times are warm
 validation and checkpoints on both sides. With a GPU, both sides use it, in bfloat16.
 """
 
+import contextlib
 import itertools
 import multiprocessing
 import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -134,6 +135,19 @@ def _time_peer(loads: bool = True) -> float:
     return seconds(lambda: _peer_epoch(loads))
 
 
+@contextlib.contextmanager
+def peer_epoch(
+    task: str, settings: Settings, examples: Examples, trial_steps: int, device: str | None
+) -> Iterator[tuple[dict[str, Any], Callable[..., float]]]:
+    """The peer's settings, and a function that times one of its epochs."""
+    # Without the methods' sections, whose class is made at run time and cannot be sent.
+    settings = Settings(**{name: getattr(settings, name) for name in Settings.__dataclass_fields__})
+    # A fresh process, since the loader's workers must not be forked from one that runs JAX.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as peer:
+        row = peer.submit(_prepare_peer, task, settings, examples, trial_steps, device).result()
+        yield row, lambda loads=True: peer.submit(_time_peer, loads).result()
+
+
 def compare(
     task: str,
     settings: Settings,
@@ -147,14 +161,10 @@ def compare(
     device, rate, unloaded = None, matrix_rate, []
     if resolve_precision(settings.precision) == "bfloat16":
         device, rate = "cuda" if on_accelerator() else "cpu", bfloat16_matrix_rate
-    # Without the methods' sections, whose class is made at run time and cannot be sent.
-    settings = Settings(**{name: getattr(settings, name) for name in Settings.__dataclass_fields__})
-    # A fresh process, since the loader's workers must not be forked from one that runs JAX.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as peer:
-        row = peer.submit(_prepare_peer, task, settings, examples, trial_steps, device).result()
-        timings = [(rate(), seconds(ours), peer.submit(_time_peer).result()) for _ in range(rounds)]
+    with peer_epoch(task, settings, examples, trial_steps, device) as (row, peer):
+        timings = [(rate(), seconds(ours), peer()) for _ in range(rounds)]
         if device:  # A GPU can outrun the loader, which would hide how the steps compare.
-            unloaded = [peer.submit(_time_peer, False).result() for _ in range(rounds)]
+            unloaded = [peer(False) for _ in range(rounds)]
     rates, our_seconds, peer_seconds = np.array(timings).T
     figures = {
         "our_ms_per_step": 1e3 * our_seconds / steps,

@@ -15,6 +15,7 @@ from experiments.paper import (
     benchmarks,
     comparisons,
     defaults,
+    held_out,
     plus,
     probes,
     regret,
@@ -34,6 +35,8 @@ MAKERS: dict[str, tuple[Callable[[Bench], str], Sequence[str]]] = {
     "defaults": (defaults.defaults, defaults.SETS),
     "benchmark": (benchmarks.benchmark, benchmarks.SETS),
     "from_scratch": (benchmarks.from_scratch, ("ccifar10",)),
+    "score": (held_out.score, ("waterbirds",)),
+    "departures": (held_out.departures, ("waterbirds",)),
     "ceiling": (benchmarks.ceiling, ("ccifar10",)),
     "attributes": (benchmarks.attributes, ("celeba",)),
     "warped": (benchmarks.warped, ("cmnist",)),
@@ -63,15 +66,15 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--data", type=str.lower, help="the data set, if there is a choice")
     parser.add_argument(
         "--scale",
-        choices=("small", "dinov2", "tuned", "long", "short", "narrow", "paper"),
+        choices=("small", "head", "dinov2", "tuned", "long", "short", "narrow", "paper"),
         default="small",
         help="the variant of the config (default: small, for two CPU cores)",
     )
     parser.add_argument(
-        "--seeds", help="a count, or a list (default: 3; 5 for defaults and at paper scale)"
+        "--seeds", help="a count, or a list (default: 3; 5 at paper scale and for quick defaults)"
     )
     parser.add_argument("--trials", type=int, help="of each search")
-    some = "for benchmark, attributes and warped: only these"
+    some = "for defaults, benchmark, from_scratch, attributes and warped: only these"
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=(), help=some)
     parser.add_argument("--columns", nargs="+", type=int, default=(), help=f"{some}, from 1")
     parser.add_argument(
@@ -89,7 +92,8 @@ def main(argv: Sequence[str]) -> None:
             raise UserError(f"For {given.name}, --data must be one of {', '.join(sets)}.")
         if given.name.startswith(("plus", "defaults")) and given.scale != "small":
             raise UserError(f"{given.name} has only the small scale. Leave out --scale.")
-        has_few_seeds = given.scale != "paper" and given.name != "defaults"
+        is_quick = given.name == "defaults" and data not in defaults.ON_PHOTOGRAPHS
+        has_few_seeds = given.scale != "paper" and not is_quick
         seeds = parse_seeds(given.seeds or ("3" if has_few_seeds else "5"), 0)
         out = given.out or given.workdir
         bench = Bench(

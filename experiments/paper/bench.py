@@ -73,9 +73,10 @@ class Bench:
     def run(self, config: ConfigDict, folder: Path) -> Row:
         """The test figures under each selection rule. A run that diverges has none."""
         try:
-            return {"rules": by_rule(pipeline.run(config, folder, shared=self.shared))}
+            results = pipeline.run(config, folder, shared=self.shared)
         except DivergedError:
             return {"rules": {}}
+        return {"rules": by_rule(results), "seconds": round(results["seconds"]["total"])}
 
     def search_job(self, fields: Mapping[str, Any], trials: int) -> Job:
         def search(config: ConfigDict, folder: Path) -> Row:

@@ -13,7 +13,7 @@ from ula_jax.selection import main_rule
 
 Fields = Mapping[str, Any]
 _METHODS = ("ula_plus", "ula", "xrm", "jtt", "erm", "sla", "group_dro", "dfr")
-_TRIALS = {"small": 16, "dinov2": 16, "paper": 64}
+_TRIALS = {"small": 16, "head": 16, "dinov2": 16, "paper": 64}
 _WATERBIRDS_TRIALS = 128  # The paper searches twice as long there.
 _AS_SHIPPED: Fields = {}
 _DRAWN = {"data.validation_from": "train"}

@@ -18,9 +18,20 @@ _COLUMNS: dict[str, dict[str, Fields]] = {
     "cmnist": {**RATIOS},
     "smnist": {f"{count} colours": {"data.colors_per_class": count} for count in (2, 5)},
     "ccifar10": {"5%": RATIOS["5%"]},
+    "waterbirds": {"Waterbirds": {}},
+    "celeba": {"CelebA": {}},
 }
-_METHODS = {"cmnist": ("ula", "sla", "erm"), "smnist": ("ula", "erm"), "ccifar10": ("ula", "erm")}
-_FIGURES = {"balanced": "Group-balanced accuracy", "iid": "I.i.d. accuracy"}
+_METHODS = {
+    "cmnist": ("ula", "sla", "erm"),
+    "waterbirds": ("ula", "ula_plus", "xrm", "erm"),
+    "celeba": ("ula", "ula_plus", "erm"),
+}
+_CAPTIONS = {
+    "balanced": "Group-balanced accuracy",
+    "worst": "Worst-group accuracy",
+    "iid": "I.i.d. accuracy",
+}
+ON_PHOTOGRAPHS = "waterbirds", "celeba"
 SETS = tuple(_COLUMNS)
 
 
@@ -35,11 +46,11 @@ class Line(NamedTuple):
 
 def defaults(bench: Bench) -> str:
     bench.check_overrides(list(_COLUMNS[bench.data].values()))  # Before any run.
-    lines = [] if bench.data == "ccifar10" else [_plus_on_digits(bench)]
-    lines += [_measured(bench, {"method": method}) for method in _METHODS[bench.data]]
-    return "\n\n".join(
-        f"{caption}, %:\n\n{_table(bench, lines, figure)}" for figure, caption in _FIGURES.items()
-    )
+    lines = [_plus_on_digits(bench)] if bench.data.endswith("mnist") else []
+    methods = bench.methods or _METHODS.get(bench.data, ("ula", "erm"))
+    lines += [_measured(bench, {"method": method}) for method in methods]
+    figures = "worst" if bench.data in ON_PHOTOGRAPHS else "balanced", "iid"
+    return "\n\n".join(f"{_CAPTIONS[f]}, %:\n\n{_table(bench, lines, f)}" for f in figures)
 
 
 def _plus_on_digits(bench: Bench) -> Line:
@@ -72,7 +83,7 @@ def _table(bench: Bench, lines: Sequence[Line], figure: str) -> str:
         theirs = published.get((line.method, line.rule), [None] * len(line.runs))
         return [
             line.title,
-            RULES[line.rule].title,
+            RULES[line.rule].title if line.rule in RULES else "its own rule",
             bias_labels(line.method, line.rule),
             *(cell(runs, line.rule, figure, t) for runs, t in zip(line.runs, theirs, strict=True)),
         ]

@@ -79,6 +79,15 @@ def as_head_alone(config: ConfigDict, method: str, rate: float) -> None:
     config.baseline.update(learning_rate=config.finetune.learning_rate, weight_decay=0.1)
 
 
+def as_last_blocks(config: ConfigDict, blocks: int, epochs: int, rate: float) -> None:
+    """For a config file: SGD trains the last blocks, on one cached view of each image."""
+    config.pretrain.method = "none"
+    config.probe.augment = False
+    config.finetune.update(trained_blocks=blocks, cached_views=1, epochs=epochs, batch_size=256)
+    config.finetune.update(optimizer="sgd", schedule="cosine", learning_rate=rate, tau=0.1)
+    config.baseline.update(learning_rate=rate, weight_decay=config.finetune.weight_decay)
+
+
 def shipped_configs() -> dict[str, Path]:
     """The configs that come with the package, by name."""
     package = Path(__file__).parents[1]

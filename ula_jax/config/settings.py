@@ -167,6 +167,7 @@ class ProbeSettings:
     augment: bool = True
     adapt_statistics: bool = False
     each_view: bool = False
+    steps: Count = 0
 
 
 @dataclass(frozen=True)

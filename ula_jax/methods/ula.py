@@ -7,9 +7,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from ula_jax.config.parsing import changed
 from ula_jax.config.settings import NO_AUGMENTATION, Settings
+from ula_jax.data.batching import batch_shape
 from ula_jax.errors import UserError
 from ula_jax.features.extract import features_of
 from ula_jax.groups import soft_confusion
@@ -52,6 +54,18 @@ class AskingEachView(Variation):
         return self.plain.replace(log_prior=log_conditional(joint)).step(
             state._replace(extra=joint), batch._replace(offset_index=logits.argmax(axis=1)), key
         )
+
+
+class Stopping(Variation):
+    """Leaves the state as it is after so many `steps`."""
+
+    steps: int
+
+    def step(
+        self, state: SupervisedState, batch: SupervisedBatch, key: jax.Array
+    ) -> tuple[SupervisedState, Metrics]:
+        new, metrics = self.plain.step(state, batch, key)
+        return optax.tree.where(state.steps_taken < self.steps, new, state), metrics
 
 
 class Probe(NamedTuple):
@@ -98,7 +112,11 @@ def fitted_probe(inputs: Inputs) -> Probe:
     data, frozen = head_inputs(inputs, recipe.augment)
     if not frozen:  # Any views are among the features already.
         recipe = dataclasses.replace(recipe, augment=NO_AUGMENTATION)
+    if steps := settings.probe.steps:
+        epochs = -(-steps // batch_shape(len(data.train.labels), recipe.batch_size)[0])
+        recipe = dataclasses.replace(recipe, epochs=epochs, schedule="constant")
     stage = classifier_stage("probe", data, recipe, settings.seed, backbone=None, frozen=frozen)
+    stage = varied(stage, lambda plain: Stopping(plain, steps)) if steps else stage
     head = Weights(inputs.run(stage).params)
     whole = head.with_part("backbone", inputs.pretrained)
     params, stats = whole if frozen else head
@@ -142,10 +160,11 @@ def adjustment_space(settings: Settings) -> dict[str, str]:
 
 
 def space(settings: Settings) -> dict[str, str]:
-    epochs = settings.probe.epochs
+    unit = "steps" if settings.probe.steps else "epochs"
+    length = getattr(settings.probe, unit)
     proxies = {
         "finetune.tau": "log 0.25 to 2",
-        "probe.epochs": f"{-(-epochs // 5)} to {2 * epochs}",
+        f"probe.{unit}": f"{-(-length // 5)} to {2 * length}",
     }
     return adjustment_space(settings) | proxies
 

@@ -114,6 +114,8 @@ def _freezing(settings: Settings) -> str:
 def has_effect(settings: Settings, name: str) -> bool:
     """Whether a run with these settings reads the field `name`."""
     method, section = method_of(settings), name.partition(".")[0]
+    if name == "probe.epochs" and settings.probe.steps:
+        return False
     if any(name.startswith(rule.reads) for rule in selection.rules_of(settings).values()):
         return True
     idle: tuple[str, ...] = ("finetune.freeze_backbone",)
