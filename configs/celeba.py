@@ -38,6 +38,7 @@ def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
         if variant == "small" and method not in ("ula_plus", "xrm", "dfr"):
             as_last_blocks(config, blocks=2, epochs=1, rate=1e-2)
             config.probe.update(steps=25, learning_rate=2e-3)
+            config.finetune.eta = 1.35 if method == "ula" else 1.0
         else:
             as_head_alone(config, method, 3e-3)
             config.finetune.batch_size = 256
