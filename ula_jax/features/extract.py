@@ -124,7 +124,7 @@ def _compute(
         return
     blank, weights = blank_example(inputs), replicate(weights)
     size = inference_batch_size(blank.shape[1:])
-    prepared = _prepared(network, framing, weights, blank) if jax.default_backend() == "cpu" else {}
+    prepared = prepared_for(network, framing, weights, blank)
     # The last batch is filled up with repeats, so that one program serves all.
     plan = np.resize(rows, (-(-len(rows) // size), size))
     compute = partial(_joined, network, framing, weights, prepared=prepared)
@@ -133,6 +133,11 @@ def _compute(
             wanted = rows[step * size : (step + 1) * size]
             yield wanted, result[: len(wanted)]
             advance(len(wanted))
+
+
+def prepared_for(network: nn.Module, framing: Framing, weights: Weights, batch: Any) -> Any:
+    """The kernels that a CPU works out once, for all batches like this one."""
+    return _prepared(network, framing, weights, batch) if jax.default_backend() == "cpu" else {}
 
 
 @partial(jax.jit, static_argnums=(0, 1))
