@@ -34,8 +34,6 @@ def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
         as_last_blocks(config, blocks=1, epochs=4, rate=1e-2)
         # A probe that runs on learns the bird too. docs/results.md says what that costs.
         config.probe.update(steps=25, learning_rate=2e-3)
-        if method == "ula":  # The label-free score is highest where η is too high.
-            config.search = {"finetune": {"eta": "0.8 to 1.1"}}
     elif variant in ("small", "head"):
         as_head_alone(config, method, 1e-3)
         config.probe.learning_rate, config.finetune.tau = 3e-4, 0.3

@@ -17,6 +17,7 @@ from jax.sharding import AbstractMesh, Mesh
 
 from ula_jax import pipeline, selection
 from ula_jax.config import Settings
+from ula_jax.config.parsing import changed
 from ula_jax.data.batching import count_rows
 from ula_jax.data.benchmarks import celeba, mpi3d
 from ula_jax.data.types import AS_STORED, Framing
@@ -100,7 +101,8 @@ def training_steps(
     settings: Settings, data: ResidentData, network: nn.Module | None = None
 ) -> list[Step]:
     """Those of a run on an accelerator, in order. `network` replaces the config's backbone."""
-    settings = resolved(settings, {})
+    # A cache would need real images, so a frozen trunk runs in every step.
+    settings = changed(resolved(settings, {}), {"finetune.cached_views": 0})
     network = computing_in(network or build_network(settings.model), "bfloat16")
     steps: list[Step] = []
 

@@ -137,6 +137,17 @@ def test_the_proxy_is_frozen_with_the_pretrained_or_the_adapted_statistics(views
     assert_allclose(logits, features @ head["kernel"] + head["bias"], atol=1e-5)
 
 
+def test_a_probe_stops_within_an_epoch_and_keeps_its_rate_until_then():
+    def bias(fields):
+        return proxy_of(Normalized(), Weights(PARAMS, STATS), fields)[1]["bias"]
+
+    # Adam's first step has the length of the rate. The epoch has two steps.
+    slow, quick = (bias({"probe.steps": 1, "probe.learning_rate": rate}) for rate in (0.1, 0.3))
+    assert_allclose(np.abs(quick - slow), 0.2, rtol=1e-4)
+    whole_epoch = bias({"probe.epochs": 1, "finetune.schedule": "constant"})
+    assert_allclose(bias({"probe.steps": 2}), whole_epoch, rtol=1e-6)
+
+
 def test_adapted_statistics_are_those_of_the_images():
     adapted = with_statistics_of(Normalized(), Weights(PARAMS, STATS), SPLIT.inputs, DATA.framing)
     hidden = before_norm(PARAMS, IMAGES / 255)

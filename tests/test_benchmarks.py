@@ -108,6 +108,16 @@ def test_each_benchmark_has_a_small_variant(name):
     assert small.finetune.epochs <= 20
 
 
+@pytest.mark.parametrize("name", ["waterbirds:small", "celeba:small"])
+def test_the_small_photographs_train_the_same_blocks_in_ula_and_its_rivals(name):
+    def trained(method):
+        recipe = settings_from(load_config(name, {"method": method})).finetune
+        return recipe.caches_trunk, recipe.trained_blocks, recipe.epochs
+
+    assert trained("ula")[0]
+    assert trained("ula") == trained("erm") == trained("sla")
+
+
 @pytest.mark.parametrize(
     ("name", "where"),
     [
@@ -145,11 +155,11 @@ def test_frozen_features_are_shared_and_predictions_see_the_pixels_of_training(
     fields = {"model.backbone": "resnet18", "model.width": 4, "model.weights": weights}
     fields |= {"data.root": root, "data.image_size": 16, "finetune.epochs": 1}
     pipeline.run(
-        config := load_config("waterbirds:small", fields | {"method": "erm"}), tmp_path / "erm"
+        config := load_config("waterbirds:head", fields | {"method": "erm"}), tmp_path / "erm"
     )
     with monkeypatch.context() as patch:
         patch.delattr(extract, "_joined")
-        pipeline.run(load_config("waterbirds:small", fields | {"method": "sla"}), tmp_path / "sla")
+        pipeline.run(load_config("waterbirds:head", fields | {"method": "sla"}), tmp_path / "sla")
 
     model, test = ula_jax.load(tmp_path / "erm"), load_dataset(settings_from(config).data, 0).test
     trained_on = set(map(bytes, test.examples.images[:]))

@@ -52,7 +52,7 @@ _DEPARTURES: dict[str, Mapping[str, Any]] = {
 
 def score(bench: Bench) -> str:
     """How well a sweep's label-free score ranks its trials, for a head alone."""
-    trials = bench.trials or 24
+    trials = bench.trials or 16
 
     def search(config: ConfigDict, folder: Path) -> Row:
         ranked = [t for t in sweep(config, folder, trials)["trials"] if t["score"] is not None]
@@ -60,20 +60,18 @@ def score(bench: Bench) -> str:
         pairs = zip(ranked, runs, strict=True)
         return {"trials": [t | {"true": _by_true_groups(run, t["epoch"])} for t, run in pairs]}
 
-    def row(name: str, ranges: Mapping[str, str]) -> list[str]:
-        fields = [_HEAD_ALONE | ranges | {"seed": TUNING_SEED + seed} for seed in bench.seeds]
-        jobs = [Job(f"search of {trials}", bench.config, each, search) for each in fields]
-        found = [
-            np.array([(t["score"], t["true"]) for t in each["trials"]]).T
-            for each in bench.measure("score", jobs)
-        ]
-        ranks = [stats.spearmanr(*pairs).statistic for pairs in found]
-        chosen, best = [true[0] for _, true in found], [true.max() for _, true in found]
-        return [name, f"{np.mean(ranks):.2f}", *map(percent_and_spread, (chosen, best))]
-
-    header = ["η", "Spearman", "the winner's worst group", "the best trial's"]
-    wide = {"search.finetune.eta": "0.5 to 2.5"}
-    return markdown_table(header, [row("from 0.5 to 2.5", wide), row("as the config has it", {})])
+    fields = [_HEAD_ALONE | {"seed": TUNING_SEED + seed} for seed in bench.seeds]
+    jobs = [Job(f"search of {trials}", bench.config, each, search) for each in fields]
+    found = [
+        np.array([(t["score"], t["true"]) for t in each["trials"]]).T
+        for each in bench.measure("score", jobs)
+    ]
+    ranks = np.mean([stats.spearmanr(*pairs).statistic for pairs in found])
+    figures = np.array([(scores[0], true[0], true.max()) for scores, true in found]).T.tolist()
+    header = ["trials", "Spearman", "the winner's score", "its worst group", "the best trial's"]
+    return markdown_table(
+        header, [[str(trials), f"{ranks:.2f}", *map(percent_and_spread, figures)]]
+    )
 
 
 def departures(bench: Bench) -> str:
