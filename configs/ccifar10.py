@@ -23,9 +23,7 @@ from ula_jax.config import as_head_alone, as_plus, check_variant, default_config
 
 
 def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
-    check_variant(
-        "ccifar10", variant, "short", "narrow", "small", "tuned", "dinov2", "paper", "plus"
-    )
+    check_variant("ccifar10", variant, "small", "tuned", "dinov2", "paper", "plus")
     config = default_config()
     config.method = method
     config.data.name = "ccifar10"
@@ -36,14 +34,7 @@ def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
     )
     config.probe.epochs = 100
     config.finetune.augment.update(min_crop_area=0.08, flip_probability=0.5)
-    if variant in ("short", "narrow"):
-        config.pretrain.update(epochs=200, keep_every=25)
-        config.probe.update(epochs=30, learning_rate=3e-4, each_view=True)
-        config.finetune.update(epochs=20, learning_rate=3e-4)
-        if variant == "narrow":
-            config.model.update(width=32, stem="half")
-            config.pretrain.update(epochs=32, keep_every=8, warmup_epochs=2, queue_size=4096)
-    elif variant == "small":
+    if variant == "small":
         config.data.update(conflict_ratio=0.05, train_size=30_000, validation_size=2000)
         config.data.image_size = 128
         config.model.update(stem="imagenet", weights="timm/resnet18.a1_in1k")

@@ -6,8 +6,12 @@ The default has the paper's sizes, and needs an accelerator. Its rates are those
 authors' example script, and not the paper's tuned ones.
 
 `celeba:small` is for two CPU cores. It has up to 40,000 training and 5,000 validation images, at
-128 px, and trains only a head on an ImageNet ResNet-18. The first run takes about 10 minutes of
-one core and caches the features, so later ones take seconds.
+128 px, and trains the last two blocks of an ImageNet ResNet-18 for one epoch. The first run takes
+about 8 minutes and caches the other blocks' activations (1.6 GB), so later ones take about 2.
+uLA+, XRM and DFR fit a head alone.
+
+`celeba:head` trains a head alone in every method that allows it, on other ImageNet weights. That
+takes seconds once the features are cached.
 
 docs/results.md says what has been run, and docs/reproduce.md where the data goes.
 """

@@ -6,9 +6,12 @@ The default has the paper's sizes, and needs an accelerator. As in the paper, Im
 take the place of pretraining. The rate and the decay are not the paper's tuned ones, but
 those of Sagawa et al. (2020), who made the data set.
 
-`waterbirds:small` is for two CPU cores. It has the same images and ResNet-50, but trains only a
-head. The first run takes about 20 minutes of one core and caches the features, so later ones take
-seconds. `waterbirds:dinov2` is the same on DINOv2-S at 182 px.
+`waterbirds:small` is for two CPU cores. It has the same images and ResNet-50, but trains only the
+last block, for four epochs. The first run takes about 15 minutes and caches the other blocks'
+activations (2.4 GB), so later ones take about 3. uLA+, XRM and DFR fit a head alone.
+
+`waterbirds:head` trains a head alone in every method that allows it, which takes seconds once the
+features are cached. `waterbirds:dinov2` is the same on DINOv2-S at 182 px.
 
 docs/results.md says what has been run, and docs/reproduce.md where the data goes.
 """

@@ -26,6 +26,8 @@ BENCHMARKS = {
     "cmnist": ("Coloured MNIST", "table1"),
     "smnist": ("Unseen groups of coloured MNIST", "table3"),
     "ccifar10": ("Corrupted CIFAR-10", None),
+    "waterbirds": ("Waterbirds", None),
+    "celeba": ("CelebA", None),
 }
 ABLATIONS = [
     path
@@ -168,9 +170,9 @@ def test_the_docs_have_the_recorded_ablation(path):
     ] == []
 
 
-@pytest.mark.parametrize("name", ["natural", "ordinary", "rules"])
+@pytest.mark.parametrize("name", ["natural", "ordinary", "rules", "adapting"])
 def test_the_finders_tables_are_those_of_its_recorded_runs(name):
-    module = {"rules": "ordinary.ablations"}.get(name, f"{name}.tables")
+    module = {"rules": "ordinary.ablations", "adapting": "adapting"}.get(name, f"{name}.tables")
     tables = importlib.import_module(f"experiments.{module}").tables
     page = (RESULTS / f"{name}.md").read_text(encoding="utf-8")
     assert tables(scoring.recorded_rows(RESULTS / f"{name}.jsonl")) == page
@@ -203,6 +205,17 @@ def test_the_recorded_runs_give_the_recorded_defaults(tmp_path, monkeypatch, dat
     main(["defaults", f"--data={data}", f"--workdir={tmp_path}"])
     name = f"defaults_{data}_small.md"
     assert (tmp_path / name).read_bytes() == (RECORDED / name).read_bytes()
+
+
+@pytest.mark.parametrize(("data", "name"), [("waterbirds", "Waterbirds"), ("celeba", "CelebA")])
+def test_the_readme_has_the_figures_of_the_shipped_config(data, name):
+    recorded = {row["method"]: row[name].split()[0] for row in recorded_rows("defaults", data)}
+    readme = (support.REPOSITORY / "README.md").read_text(encoding="utf-8")
+    (table,) = (each for each in tables_in(readme) if "published uLA" in each)
+    (row,) = (each for each in rows_of(table) if next(iter(each.values())).startswith(name))
+    assert [row["our uLA"], row["uLA+"], row["ERM"]] == [
+        recorded[m] for m in ("uLA", "uLA+", "ERM")
+    ]
 
 
 @pytest.mark.parametrize(("data", "trials"), [("waterbirds", 128), ("celeba", 64)])

@@ -34,7 +34,6 @@ _PRETRAINED = ("cmnist", "ccifar10", "smpi3d", "celeba", "smnist")
 MAKERS: dict[str, tuple[Callable[[Bench], str], Sequence[str]]] = {
     "defaults": (defaults.defaults, defaults.SETS),
     "benchmark": (benchmarks.benchmark, benchmarks.SETS),
-    "from_scratch": (benchmarks.from_scratch, ("ccifar10",)),
     "score": (held_out.score, ("waterbirds",)),
     "departures": (held_out.departures, ("waterbirds",)),
     "ceiling": (benchmarks.ceiling, ("ccifar10",)),
@@ -66,7 +65,7 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--data", type=str.lower, help="the data set, if there is a choice")
     parser.add_argument(
         "--scale",
-        choices=("small", "head", "dinov2", "tuned", "long", "short", "narrow", "paper"),
+        choices=("small", "head", "dinov2", "tuned", "long", "paper"),
         default="small",
         help="the variant of the config (default: small, for two CPU cores)",
     )
@@ -74,7 +73,7 @@ def main(argv: Sequence[str]) -> None:
         "--seeds", help="a count, or a list (default: 3; 5 at paper scale and for quick defaults)"
     )
     parser.add_argument("--trials", type=int, help="of each search")
-    some = "for defaults, benchmark, from_scratch, attributes and warped: only these"
+    some = "for defaults, benchmark, departures, attributes and warped: only these"
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=(), help=some)
     parser.add_argument("--columns", nargs="+", type=int, default=(), help=f"{some}, from 1")
     parser.add_argument(

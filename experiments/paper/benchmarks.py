@@ -59,30 +59,6 @@ def benchmark(bench: Bench) -> str:
     )
 
 
-def from_scratch(bench: Bench) -> str:
-    """The paper's central claim: pretraining on the biased images gives the proxy and the start."""
-    kept = settings_from(bench.load(bench.config, {})).pretrain.kept_epochs
-    rows: dict[str, Fields] = {
-        title(method): {"method": method}
-        for method in bench.methods or ("ula", "erm", "sla", "ula_plus", "lff")
-    }
-    for epoch in (each for each in kept[:-1] if kept[-1] / each in (2, 4, 8) and "uLA" in rows):
-        rows[f"uLA, from epoch {epoch} of {kept[-1]}"] = {
-            "method": "ula",
-            "pretrain.checkpoint": epoch,
-        }
-    keys = [(name, seed) for seed in bench.seeds for name in rows]
-    jobs = [bench.run_job({**rows[name], "seed": seed}) for name, seed in keys]
-    runs = dict(zip(keys, bench.measure("from_scratch", jobs), strict=True))
-
-    def row(name: str) -> list[str]:
-        method, own = rows[name]["method"], [runs[name, seed] for seed in bench.seeds]
-        rule = main_rule(settings_from(bench.load(bench.config, {"method": method}))) or "own"
-        return [name, bias_labels(method, rule), *(cell(own, rule, f) for f in ("balanced", "iid"))]
-
-    return markdown_table(["method", "bias labels", "group-balanced", "i.i.d."], map(row, rows))
-
-
 def ceiling(bench: Bench) -> str:
     """What the proxy costs uLA+: the same run, with the true bias of each training image."""
     proxies = {"the finder's": {}, "the true bias": {"plus.use_tags": True}}

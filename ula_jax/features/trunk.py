@@ -34,7 +34,6 @@ from ula_jax.training.overlap import overlapped
 from ula_jax.training.progress import counting
 
 _log = logging.getLogger(__name__)
-TAIL_RATE = 1e-4  # What a `finetune.learning_rate` of 0 comes to.
 _STORED = np.dtype(jnp.bfloat16)  # Half the disk of float32, and it cannot overflow.
 _READERS = 2
 

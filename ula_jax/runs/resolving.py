@@ -6,7 +6,6 @@ from typing import Any
 from ula_jax.config.identity import fields_of
 from ula_jax.config.parsing import changed
 from ula_jax.config.settings import Settings
-from ula_jax.features.trunk import TAIL_RATE
 from ula_jax.models.backbones import weights_source
 
 _OPEN = {
@@ -42,8 +41,7 @@ def resolved(settings: Settings, earlier: Mapping[str, Any], side: int | None = 
         and (settings.finetune.reuses_features or settings.finetune.caches_trunk)
         and settings.pretrain.method == "none"
     )
-    rate = TAIL_RATE if settings.finetune.trained_blocks else _BACKBONE_RATE
-    rate = _HEAD_RATE if is_frozen else rate
+    rate = _HEAD_RATE if is_frozen else _BACKBONE_RATE
     choices: dict[str, Any] = {"finetune.learning_rate": rate, "baseline.learning_rate": rate}
     choices["selection.first_epoch"] = settings.finetune.epochs // 2 + 1
     if settings.data.name == "own" and model.backbone != "none":
