@@ -25,7 +25,7 @@ _TRUNK = {
 # The fewer files, and the changes to `celeba`.
 CASES: dict[str, tuple[int, dict[str, Any]]] = {
     "streaming": (20_000, _ONE_EPOCH | {"model.backbone": "mlp"}),
-    "trunk": (1000, _ONE_EPOCH | _TRUNK),
+    "trunk": (600, _ONE_EPOCH | _TRUNK),
 }
 
 
