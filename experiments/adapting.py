@@ -9,6 +9,7 @@ lesions or tiles for the test. It continues if stopped, and a second terminal sh
 import csv
 import functools
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,7 +52,7 @@ def tiles() -> Pictured:
     return Pictured(files, np.array([file.parents[1].name for file in files]), objects)
 
 
-SETS = {"ham10000": ham10000, "tiles": tiles}
+SETS: dict[str, Callable[[], Pictured]] = {"ham10000": ham10000, "tiles": tiles}
 
 
 def tested(labels: np.ndarray, objects: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -29,7 +29,7 @@ from ula_jax.training.hardware import keep_freed_memory
 
 _PHOTOS = {"model.stem": "imagenet", "finetune.batch_size": 16}
 # The task, the side of the images, and the changes to `ccifar10`.
-CASES = {
+CASES: dict[str, tuple[str, int, dict[str, Any]]] = {
     "finetune_photos": ("finetune", 128, _PHOTOS),
     "finetune_cifar": ("finetune", 32, {"finetune.batch_size": 16}),
     "features_photos": ("features", 224, _PHOTOS),

@@ -43,7 +43,7 @@ def main() -> None:
         Trunk(network, weights, AS_STORED, recipe),
     )
     parts = iter(
-        np.array_split(255 - examples.images, max(rounds, 8))
+        np.array_split(255 - examples.images[:], max(rounds, 8))
     )  # Which the cache has not seen.
 
     def pass_trunk() -> float:

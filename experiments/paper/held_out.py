@@ -1,7 +1,6 @@
 """Checks of uLA against the validation split's true groups, on seeds that no table reports."""
 
 import dataclasses
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +33,7 @@ _HEAD_ALONE = {
 }
 _VIEWS = {"finetune.augment.min_crop_area": 0.7, "finetune.augment.flip_probability": 0.5}
 _CROPPED = "training images cropped, not squashed"
-_DEPARTURES: dict[str, Mapping[str, Any]] = {
+_DEPARTURES: dict[str, dict[str, Any]] = {
     "none": {},
     "the probe trains for 1 epoch, on a cosine": {"probe.steps": 0, "probe.epochs": 1},
     "the probe trains for 10 epochs, on a cosine": {"probe.steps": 0, "probe.epochs": 10},
