@@ -8,6 +8,7 @@ lesions or tiles for the test. It continues if stopped, and a second terminal sh
 
 import csv
 import functools
+import json
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -19,8 +20,7 @@ import numpy as np
 from experiments import copies
 from experiments.common import markdown_table
 from experiments.scoring import Row, complete, grouped, parser_for, spread, write_tables
-from ula_jax import pipeline
-from ula_jax.config import load_config
+from experiments.seeing.on_pixels import trained_on
 
 _TESTED_SHARE = 0.25
 
@@ -66,12 +66,10 @@ def tested(labels: np.ndarray, objects: np.ndarray, rng: np.random.Generator) ->
 def measure(job: Job) -> Row:
     files, labels, objects = SETS[job.set]()
     splits = np.where(tested(labels, objects, np.random.default_rng(job.seed)), "test", "train")
+    rows = [("path", "label", "split", "group"), *zip(files, labels, splits, objects, strict=True)]
+    fields = {"seed": job.seed, "finetune.trained_blocks": job.blocks}
     with tempfile.TemporaryDirectory() as folder:
-        with (table := Path(folder, "table.csv")).open("w", newline="") as file:
-            rows = zip(files, labels, splits, objects, strict=True)
-            csv.writer(file).writerows([["path", "label", "split", "group"], *rows])
-        fields = {"data.root": table, "seed": job.seed, "finetune.trained_blocks": job.blocks}
-        results = pipeline.run(load_config("own", fields), Path(folder, "run"))
+        results = json.loads((trained_on(rows, fields, folder) / "results.json").read_text())
 
     def figures(test: Row) -> dict[str, float]:
         return {

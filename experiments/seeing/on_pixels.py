@@ -4,6 +4,7 @@ import csv
 import functools
 import os
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -89,7 +90,8 @@ def masked(name: str, seed: int) -> Row:
     return {title: accuracy(pixels) for title, pixels in ways.items()}
 
 
-def _trained(rows: list[list], fields: Row, folder: str) -> Path:
+def trained_on(rows: Iterable[Iterable[object]], fields: Row, folder: str) -> Path:
+    """The run of `ula train` on a table of those rows, of which the first is the header."""
     with (table := Path(folder, "data.csv")).open("w", newline="") as file:
         csv.writer(file).writerows(rows)
     pipeline.run(load_config("own", {"data.root": table, **fields}), run := Path(folder, "run"))
@@ -102,7 +104,7 @@ def _of_birds(backbone: str) -> Model:
     rows = [[files[row], columns["y"][row]] for row in np.flatnonzero(columns["split"] == 0)[::5]]
     with tempfile.TemporaryDirectory() as folder:
         return ula_jax.load(
-            _trained([["path", "label"], *rows], {"model.backbone": backbone}, folder)
+            trained_on([["path", "label"], *rows], {"model.backbone": backbone}, folder)
         )
 
 
@@ -146,7 +148,7 @@ def lesions(way: str, seed: int) -> Row:
     ]
     with tempfile.TemporaryDirectory() as folder:
         header = ["path", "label", "split", "group", "bias"]
-        run = _trained([header, *rows], {"seed": seed, **WAYS[way]}, folder)
+        run = trained_on([header, *rows], {"seed": seed, **WAYS[way]}, folder)
         ours, erm = ula_jax.load(run), ula_jax.load(run, baseline=True)
     files, figures = [Path(row[0]) for row in rows if row[2] == "test"][: 2 * _MAPPED], {}
     for title, model in (("ERM", erm), ("uLA+", ours)):

@@ -10,7 +10,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -26,7 +26,7 @@ from ula_jax.data.types import AS_STORED, Framing
 from ula_jax.features.extract import extractor_of, inference_batch_size, prepared_for
 from ula_jax.models import Classifier, Twin
 from ula_jax.models.cut import cut, trained_names
-from ula_jax.models.forward import Weights, mode, variables
+from ula_jax.models.forward import Weights, apply_frozen
 from ula_jax.training import hosts
 from ula_jax.training.feed import Streamed, batches, blank_example
 from ula_jax.training.mesh import keep_replicated, replicate, split_batch
@@ -110,9 +110,8 @@ class Trunk:
         return f"trunk-{extractor}-{self.recipe.trained_blocks}"
 
     def _row_shape(self, images: jax.Array | Streamed) -> tuple[int, ...]:
-        given = self._network, self.framing, NO_AUGMENTATION, variables(self.weights)
-        batch = blank_example(images), np.zeros(1, np.uint32)
-        return _activations.eval_shape(*given, *batch).shape[1:]
+        given = self._network, self.framing, NO_AUGMENTATION, self.weights, blank_example(images)
+        return _activations.eval_shape(*given, np.zeros(1, np.uint32)).shape[1:]
 
     def _most_rows(self, images: jax.Array | Streamed) -> int:
         return int(1e9 * self.recipe.cache_gb / self._row_bytes(images))
@@ -171,8 +170,9 @@ class Trunk:
         plan = np.resize(rows, (-(-len(rows) // size), size))  # Repeats fill the last batch.
         seeds = replicate(np.frombuffer(b"".join(key[:4] for key in keys), "<u4"))
         prepared = prepared_for(self._network, self.framing, weights, blank)
-        given = self._network, self.framing, self._view(view), variables(weights) | prepared
-        results = overlapped(lambda b: _activations(*given, *b), batches((images, seeds), plan))
+        given = self._network, self.framing, self._view(view), weights
+        feed = batches((images, seeds), plan)
+        results = overlapped(lambda batch: _activations(*given, *batch, prepared), feed)
         for start, result in zip(range(0, len(rows), size), results, strict=True):
             done = rows[start : start + size]
             yield [keys[row] for row in done], result[: len(done)]
@@ -199,17 +199,17 @@ def _activations(
     trunk: nn.Module,
     framing: Framing,
     view: AugmentSettings,
-    collections: dict[str, Any],
+    weights: Weights,
     images: jax.Array,
     seeds: jax.Array,
+    prepared: Any = None,
 ) -> jax.Array:
     def drawn(image: jax.Array, seed: jax.Array) -> jax.Array:
         return augment(jax.random.key(seed), image[None], view, 1, framing, bicubic=False)[0]
 
     images = split_batch(images)
     views = jax.vmap(drawn)(images, seeds) if view.changes_images else central_view(images, framing)
-    activations = cast(jax.Array, trunk.apply(collections, views, **mode(trunk, False)))
-    return keep_replicated(activations.astype(_STORED))
+    return keep_replicated(apply_frozen(trunk, weights, views, prepared).astype(_STORED))
 
 
 def _make_room(needed: int, budget: float, name: str) -> bool:

@@ -44,9 +44,14 @@ def initialize(network: nn.Module, key: jax.Array, inputs: jax.Array) -> tuple[A
     return output, Weights(made.get("params", {}), made.get("batch_stats"))
 
 
-def apply_frozen(network: nn.Module, weights: Weights, inputs: jax.Array) -> Any:
-    """Uses the running statistics, so that no example affects another's output."""
-    return network.apply(variables(weights), inputs, **mode(network, False))
+def apply_frozen(
+    network: nn.Module, weights: Weights, inputs: jax.Array, prepared: Any = None
+) -> Any:
+    """Uses the running statistics, so that no example affects another's output.
+
+    `prepared`, from `prepare_kernels`, changes only the speed and the rounding.
+    """
+    return network.apply(variables(weights) | (prepared or {}), inputs, **mode(network, False))
 
 
 def apply_training(
