@@ -80,7 +80,8 @@ class Bench:
 
     def search_job(self, fields: Mapping[str, Any], trials: int) -> Job:
         def search(config: ConfigDict, folder: Path) -> Row:
-            return {"trials": sweep(config, folder, trials, shared=self.shared)["trials"]}
+            found = sweep(config, folder, trials, shared=self.shared, tries_config=False)
+            return {"trials": found["trials"]}
 
         return Job(f"search of {trials}", self.config, fields, search)
 

@@ -27,7 +27,7 @@ def regret(bench: Bench) -> str:
     trials = bench.trials or 64
 
     def search(config: ConfigDict, folder: Path) -> Row:
-        ranked = sweep(config, folder, trials, shared=bench.shared)["trials"]
+        ranked = sweep(config, folder, trials, shared=bench.shared, tries_config=False)["trials"]
         scored = sorted((t for t in ranked if t["score"] is not None), key=lambda t: t["trial"])
         return {"trials": _every_epoch(config, SweepFolder(folder), Shared(bench.shared), scored)}
 

@@ -23,7 +23,8 @@ def tested_search(bench: Bench, pretraining: str) -> Job:
     trials = bench.trials or 64
 
     def search(config: ConfigDict, folder: Path) -> Row:
-        scored = [t for t in sweep(config, folder, trials)["trials"] if t["score"] is not None]
+        ranked = sweep(config, folder, trials, tries_config=False)["trials"]
+        scored = [t for t in ranked if t["score"] is not None]
         files = SweepFolder(folder)
         for trial in scored:
             own = config_of(changed(settings_from(config), trial["fields"]))

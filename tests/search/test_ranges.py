@@ -5,7 +5,7 @@ from ula_jax.config import load_config, settings_from
 from ula_jax.config.parsing import checked_range
 from ula_jax.config.ranges import parse_seeds
 from ula_jax.errors import UserError
-from ula_jax.search.space import draw, space_as_text, space_of
+from ula_jax.search.space import draw, own_values, space_as_text, space_of
 
 
 def test_the_default_space_is_the_papers_six_fields():
@@ -87,6 +87,30 @@ def test_random_trials_fill_their_ranges_and_depend_on_their_number_alone():
     assert share("finetune.weight_decay", lambda decay: decay == 0) == pytest.approx(0.5, abs=0.1)
     assert share("finetune.eta", lambda eta: eta < 1.5) == pytest.approx(0.5, abs=0.1)
     assert {values["probe.epochs"] for values in drawn} == set(range(2, 21))
+
+
+def test_the_first_trial_has_the_configs_values_where_the_ranges_allow_them():
+    config = load_config("cmnist", {"search.finetune.eta": "7 to 8"})
+    settings, space, study = settings_from(config), space_of(config), optuna.create_study()
+    first, second = (
+        draw(study.ask(), space, "random", 0, own_values(settings, space)) for _ in range(2)
+    )
+    assert 7 <= first.pop("finetune.eta") <= 8
+    assert first == {
+        "finetune.learning_rate": config.finetune.learning_rate,
+        "finetune.weight_decay": config.finetune.weight_decay,
+        "finetune.tau": config.finetune.tau,
+        "probe.epochs": config.probe.epochs,
+        "pretrain.checkpoint": config.pretrain.epochs,
+    }
+    assert second["finetune.tau"] != first["finetune.tau"]
+
+
+def test_a_first_trial_that_was_begun_with_other_values_keeps_them():
+    config, trial = load_config("cmnist"), optuna.create_study().ask()
+    space = space_of(config)
+    trial.set_user_attr("fields", begun := draw(trial, space, "random", 0))
+    assert draw(trial, space, "random", 0, own_values(settings_from(config), space)) == begun
 
 
 def test_tpe_moves_towards_good_scores():

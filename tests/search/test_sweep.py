@@ -38,6 +38,13 @@ def test_the_winner_is_the_run_that_its_settings_give(finished, tmp_path):
     assert (len(rows), float(rows[0]["score"])) == (4, best["score"])
 
 
+def test_the_first_trial_is_the_configs_own_run(data_root, finished):
+    recipe = support.tiny_config(data_root, SHORT).finetune
+    (first,) = (trial for trial in support.ranking(finished) if trial["trial"] == 0)
+    assert first["fields"]["finetune.learning_rate"] == recipe.learning_rate
+    assert first["score"] == pytest.approx(first["own_score"])  # Its proxy is the reference.
+
+
 def test_one_reference_proxy_ranks_every_trial(finished, finished_run, dataset):
     validation, ranking = dataset.training.validation, support.ranking(finished)
     columns = support.proxy_logits(finished_run, validation).argmax(axis=1)

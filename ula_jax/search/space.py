@@ -8,6 +8,7 @@ from typing import Any
 import optuna
 from ml_collections import ConfigDict
 
+from ula_jax.config.identity import fields_of
 from ula_jax.config.parsing import changed, checked_range, search_ranges, settings_from
 from ula_jax.config.ranges import Span
 from ula_jax.config.settings import Settings
@@ -59,14 +60,32 @@ def space_as_text(space: Space) -> dict[str, str]:
     return {name: " or ".join(span.text for span in spans) for name, spans in space.items()}
 
 
-def draw(trial: optuna.Trial, space: Space, sampler: str, seed: int) -> dict[str, Any]:
-    """A trial that has values keeps them."""
+def own_values(settings: Settings, space: Space) -> dict[str, Any]:
+    """The config's values for the searched fields, where their ranges allow them."""
+    values = fields_of(resolved(settings, {}))
+    values["pretrain.checkpoint"] = settings.pretrain.used_epoch
+    return {
+        name: values[name]
+        for name, spans in space.items()
+        if any(span.low <= values[name] <= span.high for span in spans)
+    }
+
+
+def draw(
+    trial: optuna.Trial,
+    space: Space,
+    sampler: str,
+    seed: int,
+    first: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Trial 0 takes the values in `first`. A trial that has values keeps them."""
+    given = trial.user_attrs.get("fields") or (first if first and trial.number == 0 else {})
     values = {}
     for name, spans in space.items():
         # So a random trial is the same whichever worker draws it, and after whichever others.
         own_seed = zlib.crc32(f"{seed} {trial.number} {name}".encode())
         trial.study.sampler = SAMPLERS[sampler](seed=own_seed)
-        values[name] = _draw(trial, name, spans)
+        values[name] = given[name] if name in given else _draw(trial, name, spans)
     return values
 
 

@@ -23,7 +23,7 @@ from ula_jax.runs.reuse import Shared
 from ula_jax.runs.start import checked_settings, prepare
 from ula_jax.search.folder import SweepFolder
 from ula_jax.search.repeats import repeat
-from ula_jax.search.space import SAMPLERS, Space, draw, space_as_text, space_of
+from ula_jax.search.space import SAMPLERS, Space, draw, own_values, space_as_text, space_of
 from ula_jax.search.study import open_trials, opened, storage_url
 from ula_jax.search.worker import Worker, ranking, ranking_rule
 
@@ -39,6 +39,7 @@ def sweep(
     storage: str | None = None,
     sampler: str = "random",
     shared: str | os.PathLike[str] | None = None,
+    tries_config: bool = True,
 ) -> dict[str, Any]:
     """Runs or continues a search, and returns the content of its sweep.json.
 
@@ -49,6 +50,8 @@ def sweep(
         storage: a database URL, for workers on several machines. The default is in `workdir`.
         sampler: "random", as in the paper, or "tpe".
         shared: where pretraining is kept, as for `pipeline.run`. The default is in `workdir`.
+        tries_config: whether trial 0 has the config's own values. Without it, a comparison of
+            methods owes less to how well each config was tuned.
     """
     _check(settings_from(config), trials, sampler)
     folder, asked = SweepFolder(workdir), checked_settings(config, None)
@@ -66,10 +69,11 @@ def sweep(
         _log.info("The sweep %s, of %d trials, searches:", plan["study"], trials)
         for name, text in plan["space"].items():
             _log.info("  %s: %s", name, text)
+        first = own_values(settings, space) if tries_config else None
         for trial in open_trials(study, trials, folder):
             # A worker on another disk may end it first.
             with contextlib.suppress(optuna.exceptions.UpdateFinishedTrialError):
-                worker.run(trial, draw(trial, space, sampler, settings.seed))
+                worker.run(trial, draw(trial, space, sampler, settings.seed, first))
         best, *_ = ranked = ranking(study)
     if best["score"] is None:
         raise UserError(
