@@ -50,6 +50,26 @@ class Normalized(nn.Module):
         return batch_norm(hidden, train, "bn")
 
 
+def test_training_has_the_values_gradients_and_statistics_of_flaxs_layer():
+    class Flaxs(nn.Module):
+        @nn.compact
+        def __call__(self, images, train):
+            hidden = nn.Dense(5, use_bias=False, name="dense")(images.reshape(len(images), -1))
+            return nn.BatchNorm(not train, momentum=0.9, name="bn")(hidden)
+
+    def outcome(network):
+        def loss(params):
+            variables = {"params": params, "batch_stats": STATS}
+            result, stats = network.apply(variables, IMAGES / 255, True, mutable="batch_stats")
+            return jax.numpy.sin(result).sum(), (result, stats)
+
+        affine = {"scale": np.float32([1, 2, -1, 0.5, 3]), "bias": np.arange(5, dtype=np.float32)}
+        return jax.tree.leaves(jax.jit(jax.grad(loss, has_aux=True))(PARAMS | {"bn": affine}))
+
+    for ours, theirs in zip(outcome(Normalized()), outcome(Flaxs()), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
 def before_norm(params, images):
     return np.float64(images).reshape(len(images), -1) @ params["dense"]["kernel"]
 

@@ -4,6 +4,7 @@ Feature maps are [height, width, N, channels]. With the pixels outermost, a wind
 contiguous blocks, and a product over pixels needs no transposition.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,10 @@ from ula_jax.models.winograd import frozen_kernel, frozen_winograd, winograd
 
 # Beyond this side, Winograd's changes of basis cost more than they save.
 _LARGEST_WINOGRAD_MAP = 64
+_COLOURS = 3  # So they do for a first layer, which has hardly any products to save.
+# Windows and tiles are two to twelve times their maps. Of larger maps, the gradient works them out
+# again, which costs no more than the fresh pages that they would be kept in.
+_MOST_KEPT_NUMBERS = 2**21
 # The collection of kernels in Winograd's basis. `Conv` fills it if it is asked for by name.
 PREPARED = "prepared"
 
@@ -50,7 +55,9 @@ def convolve(
 
     On a CPU, `train` gives up a digit or two for speed, and so does taking a gradient.
     """
-    on_cpu = _by_products if train else _precise
+    on_cpu: Callable[..., jax.Array] = _by_products if train else _precise
+    if train and maps.size > _MOST_KEPT_NUMBERS:
+        on_cpu = jax.checkpoint(_by_products, static_argnums=(2, 3))
     return jax.lax.platform_dependent(
         maps,
         kernel,
@@ -66,7 +73,8 @@ def _suits_winograd(kernel: jax.Array, stride: int, padding: int) -> bool:
 
 def _by_products(maps: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
     side = max(maps.shape[:2])
-    if _suits_winograd(kernel, stride, padding) and 1 < side <= _LARGEST_WINOGRAD_MAP:
+    pays = 1 < side <= _LARGEST_WINOGRAD_MAP and maps.shape[-1] > _COLOURS
+    if _suits_winograd(kernel, stride, padding) and pays:
         return winograd(maps, kernel)
     return _unfolded(maps, kernel, stride, padding)
 
@@ -103,11 +111,15 @@ def _unfolded(maps: jax.Array, kernel: jax.Array, stride: int, padding: int) -> 
     )
     padded = jnp.pad(maps, ((padding, padding), (padding, padding), (0, 0), (0, 0)))
 
-    def tap(row: int, column: int) -> jax.Array:
-        stop = (row + spans[0], column + spans[1], *maps.shape[2:])
-        return jax.lax.slice(padded, (row, column, 0, 0), stop, (stride, stride, 1, 1))
+    def tap(maps: jax.Array, axis: int, at: int) -> jax.Array:
+        return jax.lax.slice_in_dim(maps, at, at + spans[axis], stride, axis)
 
-    windows = jnp.concatenate([tap(row, column) for row in rows for column in columns], axis=-1)
+    if maps.shape[-1] > _COLOURS:
+        pieces = [tap(tap(padded, 0, row), 1, column) for row in rows for column in columns]
+    else:  # Copying three numbers at a time is slow, so do that for one axis only.
+        lines = jnp.concatenate([tap(padded, 1, column) for column in columns], axis=-1)
+        pieces = [tap(lines, 0, row) for row in rows]
+    windows = jnp.concatenate(pieces, axis=-1)
     taps = kernel[rows.start : rows.stop, columns.start : columns.stop]
     product = windows.reshape(-1, windows.shape[-1]) @ taps.reshape(-1, taps.shape[-1])
     return product.reshape(*windows.shape[:3], -1)
