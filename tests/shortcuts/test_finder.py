@@ -11,6 +11,7 @@ from ula_jax.errors import UserError
 from ula_jax.shortcuts.features import Features
 from ula_jax.shortcuts.finder import Known, find
 from ula_jax.shortcuts.finding import Finding
+from ula_jax.shortcuts.rules import RULES
 
 
 def found_in(data, **options):
@@ -84,6 +85,15 @@ def test_a_mark_on_one_class_is_found():
     # Its gain, averaged over ten classes, is about its price. So the verdict may be `too_dear`.
     assert finding.cues[0].grounds.standing == "sure"
     assert data.accuracies(finding.head).mean() > 0.78 > 0.7 > data.accuracies(finding.plain).mean()
+
+
+@pytest.mark.parametrize(("has_layer", "reason"), [(True, "view"), (False, "too_dear")])
+def test_only_a_cue_that_may_be_clusters_has_to_gain_more_than_it_costs(has_layer, reason):
+    data, always_dear = planted(), RULES._replace(least_return=1e6, cheap_price=-1)
+    early = np.random.default_rng(0).normal(size=(len(data.cue), 8)) + 3 * data.cue[:, None]
+    features = Features([np.float32(early)] * has_layer + [data.features])
+    finding = find(features, np.int32(data.labels), 2, rules=always_dear)
+    assert (finding.reason, finding.strength) == (reason, has_layer)
 
 
 def test_a_strength_picks_a_point_of_the_trade_off():

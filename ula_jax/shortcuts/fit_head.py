@@ -70,10 +70,17 @@ class Choice(NamedTuple):
 
     @property
     def earns_its_price(self) -> bool:
-        """Whether the full correction is cheap, or well grounded and gains more than it loses."""
+        """Whether the full correction is cheap, or well grounded and gains.
+
+        Clusters within the classes can pass for a cue in the last features. If only those bear it
+        out, the gain also has to exceed the loss.
+        """
         (gain, price), rules = self._gain_and_price(1), self.examples.rules
-        is_sure = all(cue.grounds.chance < rules.dear_alarm for cue in self.cues[:1])
-        return (is_sure and gain > rules.least_return * max(price, 0)) or self.cheap_strength == 1
+        grounds = [cue.grounds for cue in self.cues[:1]]
+        is_sure = all(each.chance < rules.dear_alarm for each in grounds)
+        may_be_clusters = any(each.witness == "both_sides" for each in grounds)
+        least_gain = rules.least_return * max(price, 0) if may_be_clusters else 0
+        return (is_sure and gain > least_gain) or self.cheap_strength == 1
 
     @property
     def cheap_strength(self) -> float:
