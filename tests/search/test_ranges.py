@@ -89,12 +89,11 @@ def test_random_trials_fill_their_ranges_and_depend_on_their_number_alone():
     assert {values["probe.epochs"] for values in drawn} == set(range(2, 21))
 
 
-def test_the_first_trial_has_the_configs_values_where_the_ranges_allow_them():
+def test_the_first_trial_has_the_configs_values_unless_a_given_range_rules_them_out():
     config = load_config("cmnist", {"search.finetune.eta": "7 to 8"})
     settings, space, study = settings_from(config), space_of(config), optuna.create_study()
-    first, second = (
-        draw(study.ask(), space, "random", 0, own_values(settings, space)) for _ in range(2)
-    )
+    own = own_values(settings, space, ["finetune.eta"])
+    first, second = (draw(study.ask(), space, "random", 0, own) for _ in range(2))
     assert 7 <= first.pop("finetune.eta") <= 8
     assert first == {
         "finetune.learning_rate": config.finetune.learning_rate,
@@ -110,7 +109,7 @@ def test_a_first_trial_that_was_begun_with_other_values_keeps_them():
     config, trial = load_config("cmnist"), optuna.create_study().ask()
     space = space_of(config)
     trial.set_user_attr("fields", begun := draw(trial, space, "random", 0))
-    assert draw(trial, space, "random", 0, own_values(settings_from(config), space)) == begun
+    assert draw(trial, space, "random", 0, own_values(settings_from(config), space, [])) == begun
 
 
 def test_tpe_moves_towards_good_scores():

@@ -2,7 +2,7 @@
 
 import logging
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import optuna
@@ -60,14 +60,14 @@ def space_as_text(space: Space) -> dict[str, str]:
     return {name: " or ".join(span.text for span in spans) for name, spans in space.items()}
 
 
-def own_values(settings: Settings, space: Space) -> dict[str, Any]:
-    """The config's values for the searched fields, where their ranges allow them."""
+def own_values(settings: Settings, space: Space, narrowed: Collection[str]) -> dict[str, Any]:
+    """The config's values for the searched fields, less any that a `narrowed` range rules out."""
     values = fields_of(resolved(settings, {}))
     values["pretrain.checkpoint"] = settings.pretrain.used_epoch
     return {
         name: values[name]
         for name, spans in space.items()
-        if any(span.low <= values[name] <= span.high for span in spans)
+        if name not in narrowed or any(span.low <= values[name] <= span.high for span in spans)
     }
 
 

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 
 from ula_jax import pipeline
 from ula_jax.config.identity import changes_from_defaults, short_hash
-from ula_jax.config.parsing import changed, config_of, settings_from
+from ula_jax.config.parsing import changed, config_of, search_ranges, settings_from
 from ula_jax.config.settings import HostSettings, Settings
 from ula_jax.data.sources import title_of
 from ula_jax.errors import UserError
@@ -69,7 +69,7 @@ def sweep(
         _log.info("The sweep %s, of %d trials, searches:", plan["study"], trials)
         for name, text in plan["space"].items():
             _log.info("  %s: %s", name, text)
-        first = own_values(settings, space) if tries_config else None
+        first = own_values(settings, space, search_ranges(config)) if tries_config else None
         for trial in open_trials(study, trials, folder):
             # A worker on another disk may end it first.
             with contextlib.suppress(optuna.exceptions.UpdateFinishedTrialError):
