@@ -23,6 +23,7 @@ from experiments.scoring import Row, complete, grouped, parser_for, spread, writ
 from experiments.seeing.on_pixels import trained_on
 
 _TESTED_SHARE = 0.25
+_MOST_OF_A_CLASS = 400
 
 
 class Job(NamedTuple):
@@ -40,10 +41,18 @@ class Pictured(NamedTuple):
 
 
 def ham10000() -> Pictured:
+    """Two thirds of the set are moles, which would take most of the time, so classes are capped."""
     with (copies.root() / "ham10000" / "metadata.csv").open(newline="") as file:
         rows = list(csv.DictReader(file))
-    files = [copies.root() / "ham10000" / "images" / f"{row['image_id']}.jpg" for row in rows]
-    return Pictured(files, *(np.array([row[n] for row in rows]) for n in ("dx", "lesion_id")))
+    labels, lesions, names = (
+        np.array([r[n] for r in rows]) for n in ("dx", "lesion_id", "image_id")
+    )
+    order = np.random.default_rng(0).permutation(len(rows))
+    kept = np.concatenate(
+        [order[labels[order] == dx][:_MOST_OF_A_CLASS] for dx in np.unique(labels)]
+    )
+    files = [copies.root() / "ham10000" / "images" / f"{name}.jpg" for name in names[kept]]
+    return Pictured(files, labels[kept], lesions[kept])
 
 
 @functools.cache
