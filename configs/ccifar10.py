@@ -8,6 +8,10 @@ those of the authors' example script, and not the paper's tuned ones.
 `ccifar10:small` takes 5 to 20 minutes on two CPU cores. It has 30,000 training images at 5%,
 enlarged to 128 px, and an ImageNet ResNet-18 in place of pretraining. It fine-tunes the head alone.
 
+`ccifar10:scratch` is the paper's whole method at 1%, with no other weights: 60 epochs of MoCo on a
+narrow ResNet-18 at 16 px. That takes about 75 minutes of one core, and is too little for uLA's
+adjustment to help.
+
 `ccifar10:tuned` fine-tunes all of an ImageNet ResNet-18 instead, on all the images at 64 px, in
 about 22 minutes of one core. It is made for `ula_plus`, whose resampling needs few epochs.
 
@@ -23,7 +27,7 @@ from ula_jax.config import as_head_alone, as_plus, check_variant, default_config
 
 
 def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
-    check_variant("ccifar10", variant, "small", "tuned", "dinov2", "paper", "plus")
+    check_variant("ccifar10", variant, "small", "scratch", "tuned", "dinov2", "paper", "plus")
     config = default_config()
     config.method = method
     config.data.name = "ccifar10"
@@ -52,6 +56,23 @@ def get_config(variant: str = "", *, method: str = "ula") -> ConfigDict:
         elif method not in ("ula", "sla", "ula_plus"):
             config.finetune.learning_rate = config.baseline.learning_rate
             config.finetune.weight_decay = config.baseline.weight_decay
+    elif variant == "scratch":
+        config.data.image_size = 16
+        config.model.update(width=32, stem="half")
+        config.pretrain.update(epochs=60, keep_every=5, batch_size=128, warmup_epochs=1)
+        config.pretrain.update(queue_size=2048, projector_width=512, embedding_size=128)
+        config.pretrain.update(temperature=0.2, trust_coefficient=0.004, learning_rate=0.5)
+        config.pretrain.update(first_key_momentum=0.98, last_key_momentum=0.995)
+        config.pretrain.augment.update(min_crop_area=0.2, blur_probability=0.0)
+        config.probe.update(epochs=30, learning_rate=3e-2, augment=False)
+        config.finetune.update(epochs=3, batch_size=128, learning_rate=1e-4, head_rate_factor=100.0)
+        config.finetune.augment.update(
+            min_crop_area=0.7, jitter_probability=0.8, grey_probability=0.2
+        )
+        config.baseline.learning_rate = 2e-3
+        if method not in ("ula", "sla", "ula_plus"):  # These start from random weights.
+            config.finetune.update(epochs=8, head_rate_factor=1.0)
+            config.finetune.learning_rate = config.baseline.learning_rate
     elif variant == "tuned":
         config.data.update(conflict_ratio=0.05, validation_size=5000, image_size=64)
         config.model.update(stem="imagenet", weights="timm/resnet18.tv_in1k")

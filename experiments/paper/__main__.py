@@ -19,6 +19,7 @@ from experiments.paper import (
     plus,
     probes,
     regret,
+    scratch,
     validation,
 )
 from experiments.paper.bench import Bench
@@ -36,6 +37,7 @@ MAKERS: dict[str, tuple[Callable[[Bench], str], Sequence[str]]] = {
     "benchmark": (benchmarks.benchmark, benchmarks.SETS),
     "score": (held_out.score, ("waterbirds",)),
     "departures": (held_out.departures, ("waterbirds",)),
+    "scratch": (scratch.scratch, ("ccifar10",)),
     "ceiling": (benchmarks.ceiling, ("ccifar10",)),
     "attributes": (benchmarks.attributes, ("celeba",)),
     "warped": (benchmarks.warped, ("cmnist",)),
@@ -65,7 +67,7 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--data", type=str.lower, help="the data set, if there is a choice")
     parser.add_argument(
         "--scale",
-        choices=("small", "head", "dinov2", "tuned", "long", "paper"),
+        choices=("small", "head", "dinov2", "scratch", "tuned", "long", "paper"),
         default="small",
         help="the variant of the config (default: small, for two CPU cores)",
     )

@@ -13,7 +13,7 @@ from ula_jax.selection import main_rule
 
 Fields = Mapping[str, Any]
 _METHODS = ("ula_plus", "ula", "xrm", "jtt", "erm", "sla", "group_dro", "dfr")
-_TRIALS = {"small": 16, "head": 16, "dinov2": 16, "tuned": 0, "long": 0, "paper": 64}
+_TRIALS = {"small": 16, "head": 16, "dinov2": 16, "paper": 64}  # The other scales have no search.
 _WATERBIRDS_TRIALS = 128  # The paper searches twice as long there.
 _AS_SHIPPED: Fields = {}
 _DRAWN = {"data.validation_from": "train"}
@@ -127,7 +127,9 @@ def _winners(
     bench: Bench, methods: Mapping[str, Fields], columns: Sequence[Column]
 ) -> dict[tuple[str, int], Fields]:
     """What each method's search chose, by its own rule. Some methods have nothing to search."""
-    usual = _WATERBIRDS_TRIALS if bench.config == "waterbirds:paper" else _TRIALS[bench.scale]
+    usual = (
+        _WATERBIRDS_TRIALS if bench.config == "waterbirds:paper" else _TRIALS.get(bench.scale, 0)
+    )
     trials = usual if bench.trials is None else bench.trials
     winners: dict[tuple[str, int], Fields] = {
         (m, at): {} for m in methods for at in range(len(columns))

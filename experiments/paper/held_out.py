@@ -31,7 +31,6 @@ _HEAD_ALONE = {
     "finetune.augment.flip_probability": 0.0,
     "selection.also": "true_groups",
 }
-_VIEWS = {"finetune.augment.min_crop_area": 0.7, "finetune.augment.flip_probability": 0.5}
 _CROPPED = "training images cropped, not squashed"
 _DEPARTURES: dict[str, dict[str, Any]] = {
     "none": {},
@@ -43,9 +42,6 @@ _DEPARTURES: dict[str, dict[str, Any]] = {
         "probe.learning_rate": 1e-3,
     },
     _CROPPED: {},
-    "the proxy's batch norm fitted to the data": {"probe.adapt_statistics": True},
-    "augmented views": _VIEWS,
-    "augmented views, and a guess for each": _VIEWS | {"probe.each_view": True},
 }
 
 
