@@ -103,12 +103,38 @@ def test_a_shortcut_that_the_search_found_gets_the_recipe(run, dataset, stages, 
     stage, erm, labels = stages["finetune"], stages["baseline"], dataset.training.train.labels
     weights, _ = temper(labels, found[0].bias[: len(labels)], (10, 10), 0.5)
     assert_array_equal(stage.sampling, weights)
-    assert_array_equal(stage.initial_state().params["head"]["kernel"], found[0].head.kernel)
     assert [isinstance(each.objective, Warped) for each in (stage, erm)] == [True, False]
     assert erm.sampling is None
     stages.clear()
     run("unsampled", {"method": "ula_plus", "plus.proxy": "search", "plus.power": 0})
     assert_array_equal(stages["finetune"].objective.plain.log_prior, found[0].log_prior)
+
+
+def test_the_first_head_has_learnt_the_training_labels_and_no_others(
+    data_root, dataset, stages, tmp_path, monkeypatch
+):
+    find, found = runs_finding._find, []
+
+    def first_heads(name, validation_labels):
+        validation = Examples(dataset.training.validation.images, validation_labels)
+        training = dataclasses.replace(dataset.training, validation=validation)
+        fields = {"method": "ula_plus", "plus.proxy": "search", "baseline.enabled": True}
+        config = support.tiny_config(data_root, fields | {"finetune.epochs": 1})
+        stages.clear()
+        given = dataclasses.replace(dataset, training=training)
+        pipeline.run(config, tmp_path / name, dataset=given, shared=tmp_path / "shared")
+        return [stages[each].initial_state().params["head"] for each in ("finetune", "baseline")]
+
+    def with_the_same_decisions(*arguments):
+        found.append(find(*arguments))
+        return dataclasses.replace(found[0], head=found[-1].head, plain=found[-1].plain)
+
+    monkeypatch.setattr(runs_finding, "_find", with_the_same_decisions)
+    labels = dataset.training.validation.labels
+    usual, moved = first_heads("usual", labels), first_heads("moved", (labels + 1) % 10)
+    jax.tree.map(assert_array_equal, usual, moved)
+    assert not np.allclose(found[0].plain.kernel, found[1].plain.kernel)
+    assert np.corrcoef(usual[1]["kernel"].ravel(), found[0].plain.kernel.ravel())[0, 1] > 0.8
 
 
 def test_an_audit_searches_even_so_and_the_run_goes_on_from_it(data_root, tmp_path):

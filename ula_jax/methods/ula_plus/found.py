@@ -2,14 +2,17 @@
 
 import dataclasses
 
+import jax
 import numpy as np
 
-from ula_jax.methods.classifier import adjusted_finetuning, class_balance
+from ula_jax.methods.classifier import Adjustment, adjusted_finetuning, class_balance
 from ula_jax.methods.method import Inputs, Proxy
 from ula_jax.methods.ula_plus.settings import form
 from ula_jax.methods.ula_plus.tempered import BiasValues, relabelled, tempered_finetuning
 from ula_jax.shortcuts.finding import Finding
-from ula_jax.shortcuts.heads import Head
+from ula_jax.shortcuts.heads import Task, batches, fit, plain_recipe, scaling_of
+from ula_jax.training import hosts
+from ula_jax.training.mesh import replicate
 from ula_jax.training.stage import Stage
 
 
@@ -41,28 +44,53 @@ def _fine_tuning(inputs: Inputs) -> Stage:
         inputs = relabelled(inputs, finding.noise)
     if not finding.strength:
         is_balanced = finding.figures["head"]["kind"] == "class_balanced"
-        balance = is_balanced and inputs.settings.finetune.trained_blocks
-        stage = adjusted_finetuning(inputs, class_balance(inputs.data) if balance else None)
-        return _from_head(stage, finding.head)
+        balance = class_balance(inputs.data) if is_balanced else None
+        adjustment = balance if inputs.settings.finetune.trained_blocks else None
+        return _from_head(adjusted_finetuning(inputs, adjustment), inputs, balance)
     train, validation = np.split(finding.bias, [len(inputs.data.train.labels)])
-    bias = BiasValues(train, validation, finding.log_prior.shape[1])
-    return _from_head(tempered_finetuning(inputs, bias, finding), finding.head)
+    stage = tempered_finetuning(
+        inputs, BiasValues(train, validation, finding.log_prior.shape[1]), finding
+    )
+    return _from_head(stage, inputs, Adjustment(*replicate([train, validation, finding.log_prior])))
 
 
 def _plain_fine_tuning(inputs: Inputs) -> Stage:
     settings = inputs.settings
     recipe = dataclasses.replace(settings.finetune, learning_rate=settings.baseline.learning_rate)
-    return _from_head(adjusted_finetuning(inputs, None, recipe=recipe), _finding(inputs).plain)
+    return _from_head(adjusted_finetuning(inputs, None, recipe=recipe), inputs, None)
 
 
-def _from_head(stage: Stage, head: Head) -> Stage:
+def _from_head(stage: Stage, inputs: Inputs, adjustment: Adjustment | None) -> Stage:
     """A fresh head's first, large gradients would spoil the pretrained features."""
+    features, classes = inputs.layers()[-1], inputs.data.num_classes
+    shapes = {"kernel": (features.shape[1], classes), "bias": (classes,)}
+    head = hosts.arrays_from_first(
+        lambda: _head_on_training_rows(inputs, features, adjustment),
+        {name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in shapes.items()},
+    )
 
     def initial_state() -> object:
         state = stage.initial_state()
-        return state._replace(params={**state.params, "head": head.params})
+        return state._replace(params={**state.params, "head": head})
 
     return dataclasses.replace(stage, initial_state=initial_state)
+
+
+def _head_on_training_rows(
+    inputs: Inputs, features: np.ndarray, adjustment: Adjustment | None
+) -> dict[str, np.ndarray]:
+    """The finder's own heads have learnt the validation examples, which judge fine-tuning."""
+    finding, labels = _finding(inputs), np.asarray(inputs.data.train.labels)
+    rows = np.flatnonzero(finding.counted[: len(labels)])
+    recipe = plain_recipe(
+        finding.figures["baseline"]["penalty"], len(rows), inputs.data.num_classes
+    )
+    if adjustment:
+        bias, _, log_prior = map(np.asarray, adjustment)
+        recipe = recipe._replace(offsets=log_prior, bias=bias[rows])
+    task = Task(features[rows], scaling_of(features[rows]), labels[rows], np.full(len(rows), -1))
+    heads = fit(task, [recipe], 1, batches(len(rows), np.random.default_rng(inputs.settings.seed)))
+    return {"kernel": heads.kernel[:, 0, 0], "bias": heads.bias[0, 0]}
 
 
 FINE_TUNED = form(
