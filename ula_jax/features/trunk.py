@@ -79,6 +79,9 @@ class Trunk:
         """The activations of both, with as many views as the budget allows. None if none fits."""
         wanted = self.recipe.cached_views if self.recipe.augment.changes_images else 1
         views = min(wanted, (self._most_rows(train) - len(validation)) // len(train))
+        size = (wanted * len(train) + len(validation)) * self._row_bytes(train) / 1e9
+        blocks = self.recipe.trained_blocks
+        _log.info("Blocks that train: %d. The others' output takes %.2g GB to keep.", blocks, size)
         if views < wanted:
             _log.warning(
                 "Warning: finetune.cache_gb has room for %d of %d views of each image.%s",

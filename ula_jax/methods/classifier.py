@@ -34,6 +34,9 @@ from ula_jax.training.supervised import (
     initial_state,
 )
 
+# Adam's first steps move every weight by the whole rate, which throws a fitted head far off.
+_WARMUP_OF_LAST_BLOCKS = 100
+
 
 class Adjustment(NamedTuple):
     """A bias value per example, true or estimated, and what each value says about the class."""
@@ -173,6 +176,7 @@ def classifier_stage(
         return validation_scores(predict(state, "validation"), data.validation.labels, adjustment)
 
     train_bias, _, log_prior = adjustment or _no_adjustment(data)
+    warms_up = settings.optimizer != "sgd" and trained_names(backbone)
     objective = AdjustedCrossEntropy(
         network=network,
         log_prior=log_prior,
@@ -187,6 +191,7 @@ def classifier_stage(
         head_rate_factor=settings.head_rate_factor,
         freeze_statistics=settings.freeze_statistics,
         coupled_decay=settings.optimizer == "adam",
+        warmup_steps=_WARMUP_OF_LAST_BLOCKS if warms_up else 0,
     )
     return Stage(
         name=name,
