@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from experiments.common import machine, recorded, save
+from experiments.common import machine, peak_mib, recorded, save
 from experiments.speed import batch_size, compare, on_accelerator, results_file
 from ula_jax.config import load_config, settings_from
 from ula_jax.data.types import Examples
@@ -49,6 +49,7 @@ def main() -> None:
         settings = settings_from(load_config("ccifar10", changes))
         examples = random_examples(batch_size(task, settings) * given.steps, side)
         row = {"case": case, **compare(task, settings, examples, given.rounds, trial_steps=0)}
+        row["our_peak_mib_so_far"] = peak_mib()
         others = [each for each in recorded(given.out) if each.get("case", case) != case]
         save(given.out, machine("torch", "torchvision", "timm", "lightly"), [*others, row])
 

@@ -31,7 +31,7 @@ BENCHMARKS = {
 }
 ABLATIONS = [
     path
-    for path in sorted(RECORDED.glob("*.md"))
+    for path in sorted(RECORDED.rglob("*.md"))
     if not path.stem.startswith(("defaults", "table1", "table3"))
 ]
 
@@ -205,6 +205,18 @@ def test_the_recorded_runs_give_the_recorded_defaults(tmp_path, monkeypatch, dat
     main(["defaults", f"--data={data}", f"--workdir={tmp_path}"])
     name = f"defaults_{data}_small.md"
     assert (tmp_path / name).read_bytes() == (RECORDED / name).read_bytes()
+
+
+def test_the_runs_from_scratch_give_the_recorded_tables_and_the_readmes_row(tmp_path, monkeypatch):
+    monkeypatch.delattr(bench.pipeline, "run")
+    recorded, made = (f / "scratch_ccifar10_scratch.md" for f in (RECORDED / "lossless", tmp_path))
+    shutil.copy(recorded.with_suffix(".jsonl"), tmp_path)
+    main(["scratch", "--scale=scratch", "--seeds=1", f"--workdir={tmp_path}"])
+    assert made.read_bytes() == recorded.read_bytes()
+    rows = rows_of(tables_in(made.read_text(encoding="utf-8"))[0])
+    figures = {row["method"]: row["group-balanced"] for row in rows}
+    cells = " | ".join(figures[method] for method in ("uLA", "uLA+", "ERM"))
+    assert f"| {cells} |" in (support.REPOSITORY / "README.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(("data", "name"), [("waterbirds", "Waterbirds"), ("celeba", "CelebA")])

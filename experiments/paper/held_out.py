@@ -50,7 +50,8 @@ def score(bench: Bench) -> str:
     trials = bench.trials or 16
 
     def search(config: ConfigDict, folder: Path) -> Row:
-        ranked = [t for t in sweep(config, folder, trials)["trials"] if t["score"] is not None]
+        tried = sweep(config, folder, trials, tries_config=False)["trials"]
+        ranked = [t for t in tried if t["score"] is not None]
         runs = (RunFolder(SweepFolder(folder).trial(each["trial"])) for each in ranked)
         pairs = zip(ranked, runs, strict=True)
         return {"trials": [t | {"true": _by_true_groups(run, t["epoch"])} for t, run in pairs]}
