@@ -146,9 +146,7 @@ class AdjustedCrossEntropy(struct.PyTreeNode):
     ) -> SupervisedState:
         rate = cosine(state.steps_taken, self.total_steps, self.learning_rate, self.last_rate)
         rate = rate * rate_factor
-        factors: dict[str, Any] = {"head": self.head_rate_factor}
-        if self.warmup_steps:
-            factors["backbone"] = jnp.minimum(1, (state.steps_taken + 1) / self.warmup_steps)
+        warmth = jnp.minimum(1, (state.steps_taken + 1) / max(self.warmup_steps, 1))
         trained, grads = (_trained(self.network, each) for each in (state.params, grads))
         # As in PyTorch, the decay of SGD and Adam passes through their moments, and AdamW's not.
         decayed = optax.tree.add_scale(grads, self.weight_decay, trained)
@@ -162,8 +160,10 @@ class AdjustedCrossEntropy(struct.PyTreeNode):
             if not self.coupled_decay:
                 directions = optax.tree.add_scale(directions, self.weight_decay, trained)
             state = state._replace(adam=adam)
-        scaled = {name: optax.tree.scale(by, directions[name]) for name, by in factors.items()}
-        directions = {**directions, **scaled}
+        directions = {
+            name: optax.tree.scale(self.head_rate_factor if name == "head" else warmth, part)
+            for name, part in directions.items()
+        }
         params = jax.tree.map(lambda param, step: param - rate * step, trained, directions)
         if trained is not state.params:
             params = unflatten_dict(flatten_dict(state.params) | flatten_dict(params))
