@@ -12,12 +12,13 @@ from ml_collections import ConfigDict
 
 from experiments.common import machine
 from ula_jax import pipeline
-from ula_jax.config import load_config
+from ula_jax.config import load_config, settings_from
 from ula_jax.config.identity import short_hash
 from ula_jax.config.parsing import pinned
 from ula_jax.errors import DivergedError, UserError
 from ula_jax.report.summary import tested_models
 from ula_jax.search.sweep import sweep
+from ula_jax.selection import main_rule
 
 Row = dict[str, Any]
 TUNING_SEED = 100
@@ -66,6 +67,10 @@ class Bench:
 
     def load(self, config: str, fields: Mapping[str, Any]) -> ConfigDict:
         return load_config(config, {**fields, **pinned(self.overrides), **self.overrides})
+
+    def rule(self, fields: Mapping[str, Any]) -> str:
+        """The selection rule under which a run with those fields has its main figures."""
+        return main_rule(settings_from(self.load(self.config, fields))) or "own"
 
     def run_job(self, fields: Mapping[str, Any]) -> Job:
         return Job("run", self.config, fields, self.run)

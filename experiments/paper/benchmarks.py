@@ -9,7 +9,6 @@ from experiments.paper.bench import TUNING_SEED, Bench
 from experiments.paper.comparisons import RATIOS, bias_labels, cell, title
 from ula_jax.config import settings_from
 from ula_jax.runs.preflight import has_effect
-from ula_jax.selection import main_rule
 
 Fields = Mapping[str, Any]
 _METHODS = ("ula_plus", "ula", "xrm", "jtt", "erm", "sla", "group_dro", "dfr")
@@ -62,7 +61,7 @@ def benchmark(bench: Bench) -> str:
 def ceiling(bench: Bench) -> str:
     """What the proxy costs uLA+: the same run, with the true bias of each training image."""
     proxies = {"the finder's": {}, "the true bias": {"plus.use_tags": True}}
-    rule = main_rule(settings_from(bench.load(bench.config, {"method": "ula_plus"}))) or "own"
+    rule = bench.rule({"method": "ula_plus"})
 
     def row(proxy: str) -> list[str]:
         fields = {"method": "ula_plus", **RATIOS["5%"], **proxies[proxy]}
@@ -113,7 +112,7 @@ def _table(
     runs = dict(zip(keys, bench.measure(name, jobs), strict=True))
 
     def row(method: str) -> list[str]:
-        rule = main_rule(settings_from(bench.load(bench.config, {"method": method}))) or "own"
+        rule = bench.rule({"method": method})
         cells = [
             cell([runs[method, at, seed] for seed in bench.seeds], rule, column.figure)
             for at, column in enumerate(columns)

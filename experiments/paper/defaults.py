@@ -10,8 +10,7 @@ from experiments.paper.bench import Bench, Job, Row
 from experiments.paper.comparisons import RATIOS, bias_labels, cell, title
 from experiments.paper.plus import Fields
 from experiments.paper.published import COMPARISONS
-from ula_jax.config import settings_from
-from ula_jax.selection import RULES, main_rule
+from ula_jax.selection import RULES
 
 _NAME = "defaults"
 _COLUMNS: dict[str, dict[str, Fields]] = {
@@ -70,7 +69,7 @@ def _jobs(bench: Bench, fields: Fields) -> list[Job]:
 
 def _measured(bench: Bench, fields: Fields) -> Line:
     runs, width = bench.measure(_NAME, _jobs(bench, fields)), len(_COLUMNS[bench.data])
-    rule = main_rule(settings_from(bench.load(bench.config, fields))) or "own"
+    rule = bench.rule(fields)
     by_column = [runs[column::width] for column in range(width)]
     return Line(title(fields["method"]), fields["method"], rule, by_column)
 

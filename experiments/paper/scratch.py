@@ -16,7 +16,6 @@ from ula_jax.methods.ula import fitted_probe
 from ula_jax.runs.folder import RunFolder
 from ula_jax.runs.reuse import Shared
 from ula_jax.runs.start import claim, prepare
-from ula_jax.selection import main_rule
 
 Fields = Mapping[str, Any]
 _NAME = "scratch"
@@ -39,16 +38,12 @@ def scratch(bench: Bench) -> str:
 
 def _cells(bench: Bench, fields: Fields, *figures: str) -> list[str]:
     runs = bench.measure(_NAME, [bench.run_job({**fields, "seed": seed}) for seed in bench.seeds])
-    return [cell(runs, _rule(bench, fields), figure) for figure in figures]
-
-
-def _rule(bench: Bench, fields: Fields) -> str:
-    return main_rule(settings_from(bench.load(bench.config, fields))) or "own"
+    return [cell(runs, bench.rule(fields), figure) for figure in figures]
 
 
 def _methods(bench: Bench) -> str:
     rows = [
-        [name, bias_labels(f["method"], _rule(bench, f)), *_cells(bench, f, "balanced", "iid")]
+        [name, bias_labels(f["method"], bench.rule(f)), *_cells(bench, f, "balanced", "iid")]
         for name, f in _METHODS.items()
     ]
     return markdown_table(["method", "bias labels", "group-balanced", "i.i.d."], rows)

@@ -93,17 +93,16 @@ def test_the_grouping_of_steps_into_calls_changes_nothing(monkeypatch):
     jax.tree.map(assert_array_equal, together, record_epoch(1))
 
 
-def test_a_warm_up_holds_back_the_backbone_alone():
+def moves(**options):
+    """How far one step takes each parameter."""
     state, batch = initial_state(NETWORK, jax.random.key(0), IMAGES), np.arange(11) % 3
+    objective = AdjustedCrossEntropy(NETWORK, jnp.zeros((3, 3)), 1.0, 0.05, 0.3, 4.0, **options)
+    after, _ = objective.step(state, SupervisedBatch(IMAGES, batch, batch), None)
+    return optax.tree.sub(after.params, state.params)
 
-    def moves(steps):
-        objective = AdjustedCrossEntropy(
-            NETWORK, jnp.zeros((3, 3)), 1.0, 0.05, 0.3, 4.0, warmup_steps=steps
-        )
-        after, _ = objective.step(state, SupervisedBatch(IMAGES, batch, batch), None)
-        return optax.tree.sub(after.params, state.params)
 
-    plain, held = moves(0), moves(4)
+def test_a_warm_up_holds_back_the_backbone_alone():
+    plain, held = moves(warmup_steps=0), moves(warmup_steps=4)
     jax.tree.map(assert_array_equal, plain["head"], held["head"])
     for whole, quarter in zip(
         *(jax.tree.leaves(m["backbone"]) for m in (plain, held)), strict=True
@@ -112,15 +111,6 @@ def test_a_warm_up_holds_back_the_backbone_alone():
 
 
 def test_the_heads_factor_scales_its_step_alone():
-    state, batch = initial_state(NETWORK, jax.random.key(0), IMAGES), np.arange(11) % 3
-
-    def moves(factor):
-        objective = AdjustedCrossEntropy(
-            NETWORK, jnp.zeros((3, 3)), 1.0, 0.05, 0.3, 4.0, head_rate_factor=factor
-        )
-        after, _ = objective.step(state, SupervisedBatch(IMAGES, batch, batch), None)
-        return optax.tree.sub(after.params, state.params)
-
-    plain, faster = moves(1.0), moves(8.0)
+    plain, faster = moves(head_rate_factor=1.0), moves(head_rate_factor=8.0)
     jax.tree.map(assert_array_equal, plain["backbone"], faster["backbone"])
     assert_allclose(faster["head"]["kernel"], 8 * plain["head"]["kernel"], atol=1e-6)
